@@ -1,0 +1,24 @@
+"""The array vocabulary that every layer shares."""
+
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+Shape: TypeAlias = tuple[int, ...]
+
+
+def string_array(strings: Iterable[bytes], shape: Shape = (-1,)) -> Array:
+    """A string tensor: an object array of bytes, since NumPy's own string types drop final NULs."""
+    items = list(strings)
+    array = np.empty(len(items), object)
+    array[:] = items
+    return array.reshape(shape)
+
+
+def read_only(array: Array) -> Array:
+    """A view of `array` that cannot be written through."""
+    view = array.view()
+    view.flags.writeable = False
+    return view

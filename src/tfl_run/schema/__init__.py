@@ -1,0 +1,1 @@
+"""The .tflite format: bytes to a frozen `Model` (`reader`) and back (`writer`)."""

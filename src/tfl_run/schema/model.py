@@ -1,0 +1,132 @@
+"""A model as immutable data. Nothing here knows how to run it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from tfl_run.arrays import Array, Shape, read_only
+from tfl_run.errors import InvalidModel
+from tfl_run.schema import buffers
+from tfl_run.schema.options import Options
+from tfl_run.schema.sparsity import Sparsity
+from tfl_run.schema.types import TensorType
+
+ABSENT = -1
+"""The tensor index of an optional input that is left out."""
+
+
+@dataclass(frozen=True, eq=False)
+class Quantization:
+    """real = (stored - zero_point) * scale: one pair for the tensor, or one for each index
+    along `axis`."""
+
+    scales: Array  # float32, never empty
+    zero_points: Array  # int64, as many as there are scales
+    axis: int = 0
+
+    @property
+    def per_axis(self) -> bool:
+        return len(self.scales) > 1
+
+
+@dataclass(frozen=True)
+class BlockQuantization:
+    """Scales and zero points that are tensors themselves, with an entry for each block of values.
+
+    Plain blocks run along the last axis. The multi-axis form names its `axes`.
+    """
+
+    scales: int
+    zero_points: int  # or ABSENT
+    block_size: int
+    axes: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """`shape` is binding for a constant. For any other tensor it is a hint."""
+
+    index: int
+    name: str
+    type: TensorType
+    shape: Shape
+    shape_signature: Shape | None = None  # -1 marks a size that is meant to change
+    quantization: Quantization | None = None
+    block_quantization: BlockQuantization | None = None
+    sparsity: Sparsity | None = field(default=None, repr=False)
+    is_variable: bool = False
+    buffer: memoryview | None = field(default=None, repr=False)
+
+    @cached_property
+    def data(self) -> Array | None:
+        """The stored values, dense and read-only, or None when the tensor has none."""
+        if self.buffer is None:
+            return None
+        try:
+            if self.sparsity is None:
+                return buffers.decode(self.buffer, self.type, self.shape)
+            positions = self.sparsity.positions(self.shape)
+            dense = np.zeros(math.prod(self.shape), self.type.dtype)
+            dense[positions] = buffers.decode(self.buffer, self.type, positions.shape)
+            return read_only(dense.reshape(self.shape))
+        except InvalidModel as error:
+            error.locate(str(self))
+            raise
+
+    def __str__(self) -> str:
+        return f"tensor {self.index} ('{self.name}')" if self.name else f"tensor {self.index}"
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    """`name` is a builtin's schema name, such as "CONV_2D", or a custom operator's own."""
+
+    index: int
+    name: str
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    options: Options = field(default_factory=Options)
+    is_custom: bool = False
+    version: int = 1
+    intermediates: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Subgraph:
+    """Operators stand in the order in which they run."""
+
+    index: int
+    name: str
+    tensors: tuple[Tensor, ...]
+    operators: tuple[Operator, ...]
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+
+    def place(self, operator: Operator) -> str:
+        """How messages name one of this subgraph's operators."""
+        place = f"operator {operator.index} ({operator.name})"
+        return f"subgraph {self.index}, {place}" if self.index else place
+
+
+@dataclass(frozen=True, eq=False)
+class Signature:
+    """A named entry point: stable names for a subgraph's input and output tensors."""
+
+    key: str
+    subgraph: int
+    inputs: Mapping[str, int]
+    outputs: Mapping[str, int]
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Subgraph 0 is the main one. `content` is the whole file, for what is appended to it."""
+
+    subgraphs: tuple[Subgraph, ...]
+    signatures: tuple[Signature, ...] = ()
+    description: str = ""
+    metadata: Mapping[str, memoryview] = field(default_factory=dict, repr=False)
+    content: memoryview = field(default=memoryview(b""), repr=False)

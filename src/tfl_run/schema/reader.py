@@ -1,0 +1,251 @@
+"""Flatbuffer to `Model`. Each function lists its table's fields in the schema's slot order."""
+
+import math
+from collections.abc import Callable, Iterable
+from functools import partial
+from types import MappingProxyType
+
+import numpy as np
+
+from tfl_run.arrays import Array, read_only
+from tfl_run.errors import InvalidModel
+from tfl_run.schema import generated, option_tables
+from tfl_run.schema.model import (
+    ABSENT,
+    BlockQuantization,
+    Model,
+    Operator,
+    Quantization,
+    Signature,
+    Subgraph,
+    Tensor,
+)
+from tfl_run.schema.options import Options
+from tfl_run.schema.sparsity import SparseLevel, Sparsity
+from tfl_run.schema.table import Source, Table
+from tfl_run.schema.types import TensorType
+
+IDENTIFIER = b"TFL3"
+SCHEMA_VERSION = 3
+MAX_RANK = 32  # NumPy 1's own
+
+OpenExternal = Callable[[str], memoryview]
+"""Gives the content of a file of weights that a model names."""
+
+_TYPES = {member.value: member for member in TensorType}
+_NO_OPTIONS = Options()
+
+
+def parse_model(content: memoryview, open_external: OpenExternal | None = None) -> Model:
+    """Read a model in place. Every index in the result is within its range."""
+    if content[4:8] != IDENTIFIER:
+        raise InvalidModel("this is not a .tflite model: it lacks the identifier TFL3")
+    source = Source(content.toreadonly())
+    root = source.root()
+    if (version := root.scalar(0, "I")) != SCHEMA_VERSION:
+        raise InvalidModel(f"the schema version is {version}; only {SCHEMA_VERSION} is known")
+    reader = _Reader(source, root, open_external)
+    subgraphs = tuple(reader.subgraph(i, table) for i, table in enumerate(root.tables(2)))
+    if not subgraphs:
+        raise InvalidModel("the model has no subgraph")
+    metadata = {entry.text(0): reader.buffer(entry.scalar(1, "I")) for entry in root.tables(6)}
+    return Model(
+        subgraphs=subgraphs,
+        signatures=tuple(_signature(table, subgraphs) for table in root.tables(7)),
+        description=root.text(3),
+        metadata=MappingProxyType(metadata),
+        content=source.data,
+    )
+
+
+class _Reader:
+    """Holds the model-wide lists that subgraphs refer to by index."""
+
+    def __init__(self, source: Source, root: Table, open_external: OpenExternal | None) -> None:
+        self._source = source
+        self._codes = [_operator_code(table) for table in root.tables(1)]
+        self._buffers = root.tables(4)
+        self._external_files = [group.text(0) for group in root.tables(8)]
+        self._external_buffers = {table.scalar(0, "I"): table for table in root.tables(9)}
+        self._open_external = open_external
+
+    def subgraph(self, index: int, table: Table) -> Subgraph:
+        tensor_tables = table.tables(0)
+        count = len(tensor_tables)
+        try:
+            tensors = tuple(self._tensor(i, entry, count) for i, entry in enumerate(tensor_tables))
+            inputs = _checked(table.values(1, "i"), count, "an input is tensor")
+            outputs = _checked(table.values(2, "i"), count, "an output is tensor")
+            operators = [self._operator(i, entry, count) for i, entry in enumerate(table.tables(3))]
+        except InvalidModel as error:
+            if index:
+                error.locate(f"subgraph {index}")
+            raise
+        return Subgraph(index, table.text(4), tensors, tuple(operators), inputs, outputs)
+
+    def buffer(self, index: int) -> memoryview:
+        _checked([index], len(self._buffers), "a tensor or metadata entry uses buffer")
+        return self._inline_or_appended(self._buffers[index], inline_slot=0, offset_slot=1)
+
+    def _inline_or_appended(self, table: Table, inline_slot: int, offset_slot: int) -> memoryview:
+        """A flatbuffer ends at 2 GB, so large data follows it, at an offset above 1."""
+        offset = table.scalar(offset_slot, "Q")
+        if offset > 1:
+            return self._source.slice(offset, table.scalar(offset_slot + 1, "Q"))
+        return table.raw(inline_slot)
+
+    def _external_buffer(self, identifier: int) -> memoryview:
+        table = self._external_buffers.get(identifier)
+        if table is None:
+            raise InvalidModel(f"a tensor uses external buffer {identifier}, which is not listed")
+        group, offset, length = table.scalar(1, "I"), table.scalar(2, "Q"), table.scalar(3, "Q")
+        _checked([group], len(self._external_files), "an external buffer is in file number")
+        name = self._external_files[group]
+        if self._open_external is None:
+            raise InvalidModel(f"its weights are in the file {name!r}: load it by its path")
+        content = self._open_external(name)
+        if offset + length > len(content):
+            raise InvalidModel(
+                f"{name!r} is truncated: it has {len(content):,} bytes of {offset + length:,}"
+            )
+        return content[offset : offset + length]
+
+    def _tensor(self, index: int, table: Table, tensor_count: int) -> Tensor:
+        shape = table.values(0, "i")
+        # NumPy refuses a shape whose non-zero sizes overflow, even when another size is zero.
+        if len(shape) > MAX_RANK or min(shape, default=0) < 0:
+            raise InvalidModel(f"tensor {index} has the impossible shape {list(shape[:MAX_RANK])}")
+        if math.prod(filter(None, shape)) >= 2**56:
+            raise InvalidModel(f"tensor {index} has the impossibly large shape {list(shape)}")
+        if (type_code := table.scalar(1, "b")) not in _TYPES:
+            raise InvalidModel(f"tensor {index} has the unknown type {type_code}")
+        buffer_index, external = table.scalar(2, "I"), table.scalar(10, "I")
+        buffer = None  # buffer 0 is the empty one, by convention
+        if external:
+            buffer = self._external_buffer(external)
+        elif buffer_index:
+            buffer = self.buffer(buffer_index)
+        quantization, sparsity = table.table(4), table.table(6)
+        return Tensor(
+            index=index,
+            name=table.text(3),
+            type=_TYPES[type_code],
+            shape=shape,
+            shape_signature=table.values(7, "i") if table.has(7) else None,
+            quantization=_quantization(quantization, index, shape) if quantization else None,
+            block_quantization=_blocks(quantization, tensor_count) if quantization else None,
+            sparsity=_sparsity(sparsity) if sparsity else None,
+            is_variable=table.scalar(5, "?", False),
+            buffer=(buffer or memoryview(b"")) if sparsity else (buffer or None),
+        )
+
+    def _operator(self, index: int, table: Table, tensor_count: int) -> Operator:
+        (code,) = _checked([table.scalar(0, "I")], len(self._codes), f"operator {index} has code")
+        name, is_custom, version = self._codes[code]
+        subject = f"operator {index} ({name}) uses tensor"
+        if is_custom:
+            raw = self._inline_or_appended(table, inline_slot=5, offset_slot=9)
+            self._source.spend(len(raw))
+            options = Options.custom(bytes(raw))
+        else:
+            options = _builtin_options(table)
+        return Operator(
+            index=index,
+            name=name,
+            inputs=_checked(table.values(1, "i"), tensor_count, subject, lowest=ABSENT),
+            outputs=_checked(table.values(2, "i"), tensor_count, subject),
+            options=options,
+            is_custom=is_custom,
+            version=version,
+            intermediates=_checked(table.values(8, "i"), tensor_count, subject),
+        )
+
+
+def _checked(indices: Iterable[int], count: int, subject: str, lowest: int = 0) -> tuple[int, ...]:
+    indices = tuple(indices)
+    for index in indices:
+        if not lowest <= index < count:
+            raise InvalidModel(f"{subject} {index}, but there are only {count}")
+    return indices
+
+
+def _operator_code(table: Table) -> tuple[str, bool, int]:
+    """The name, whether it is custom, and the version."""
+    # The code outgrew its one-byte field. Writers set either field or both: the larger one counts.
+    code = max(table.scalar(0, "b"), table.scalar(3, "i"))
+    name = generated.enum_names("BuiltinOperator").get(code, f"BUILTIN_{code}")
+    is_custom = name == "CUSTOM"
+    return table.text(1) if is_custom else name, is_custom, table.scalar(2, "i", 1)
+
+
+def _builtin_options(operator: Table) -> Options:
+    """The first union filled up, so later operators use a second."""
+    for union, type_slot in (("BuiltinOptions", 3), ("BuiltinOptions2", 11)):
+        member = operator.scalar(type_slot, "B")
+        name = generated.enum_names(union).get(member) if member else None
+        if name and (table := operator.table(type_slot + 1)):
+            return Options(partial(option_tables.read, name, table), table=name)
+    return _NO_OPTIONS
+
+
+def _quantization(table: Table, index: int, shape: tuple[int, ...]) -> Quantization | None:
+    scales, zero_points, axis = table.array(2, "<f4"), table.array(3, "<i8"), table.scalar(6, "i")
+    if not len(scales):
+        return None
+    if len(scales) > 1:
+        # Older converters gave a one-dimensional bias the axis of its weights.
+        axis = 0 if len(shape) == 1 else axis
+        if not 0 <= axis < len(shape) or shape[axis] != len(scales):
+            raise InvalidModel(
+                f"tensor {index} of shape {list(shape)} has {len(scales)} scales for axis {axis}"
+            )
+    if len(zero_points) > 1 and len(zero_points) != len(scales):
+        raise InvalidModel(
+            f"tensor {index} has {len(scales)} scales but {len(zero_points)} zero points"
+        )
+    if len(zero_points) != len(scales):  # one for all, or none
+        zero_points = np.broadcast_to(np.int64(zero_points.sum()), scales.shape)
+    return Quantization(scales, zero_points, axis)
+
+
+def _blocks(quantization: Table, tensor_count: int) -> BlockQuantization | None:
+    blockwise, multi_axis = 2, 3
+    kind, details = quantization.scalar(4, "B"), quantization.table(5)
+    if details is None or kind not in (blockwise, multi_axis):
+        return None
+    subject = "block quantisation uses tensor"
+    return BlockQuantization(
+        scales=_checked([details.scalar(0, "i")], tensor_count, subject)[0],
+        zero_points=_checked([details.scalar(1, "i")], tensor_count, subject, lowest=ABSENT)[0],
+        block_size=details.scalar(2, "i"),
+        axes=details.values(3, "i") if kind == multi_axis else None,
+    )
+
+
+def _sparsity(table: Table) -> Sparsity:
+    def indices(level: Table, type_slot: int) -> Array:
+        dtype = {1: "<i4", 2: "<u2", 3: "u1"}.get(level.scalar(type_slot, "B"))
+        vector = level.table(type_slot + 1)
+        if dtype is None or vector is None:
+            raise InvalidModel("a compressed level of a sparse tensor lacks its indices")
+        return read_only(vector.array(0, dtype))
+
+    levels = tuple(
+        SparseLevel(segments=indices(level, 2), indices=indices(level, 4))
+        if level.scalar(0, "b")
+        else SparseLevel(dense_size=level.scalar(1, "i"))
+        for level in table.tables(2)
+    )
+    return Sparsity(table.values(0, "i"), table.values(1, "i"), levels)
+
+
+def _signature(table: Table, subgraphs: tuple[Subgraph, ...]) -> Signature:
+    key = table.text(2)
+    (index,) = _checked([table.scalar(4, "I")], len(subgraphs), f"signature '{key}' uses subgraph")
+
+    def names(slot: int) -> MappingProxyType[str, int]:
+        tensors = {entry.text(0): entry.scalar(1, "I") for entry in table.tables(slot)}
+        _checked(tensors.values(), len(subgraphs[index].tensors), f"signature '{key}' uses tensor")
+        return MappingProxyType(tensors)
+
+    return Signature(key, index, inputs=names(0), outputs=names(1))

@@ -1,0 +1,84 @@
+"""The element types of tensors, and the NumPy type that holds each."""
+
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+
+class TensorType(IntEnum):
+    """Values are the schema's."""
+
+    FLOAT32 = 0
+    FLOAT16 = 1
+    INT32 = 2
+    UINT8 = 3
+    INT64 = 4
+    STRING = 5
+    BOOL = 6
+    INT16 = 7
+    COMPLEX64 = 8
+    INT8 = 9
+    FLOAT64 = 10
+    COMPLEX128 = 11
+    UINT64 = 12
+    RESOURCE = 13
+    VARIANT = 14
+    UINT32 = 15
+    UINT16 = 16
+    INT4 = 17
+    BFLOAT16 = 18
+    INT2 = 19
+    UINT4 = 20
+    FLOAT8_E4M3FN = 21
+    FLOAT8_E5M2 = 22
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """How values are held in memory: a type that NumPy lacks is widened to one that it has."""
+        return _DTYPES[self]
+
+    @property
+    def bits(self) -> int:
+        """The size of one element in the file."""
+        return _WIDENED[self.name][1] if self.name in _WIDENED else 8 * self.dtype.itemsize
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+    def __format__(self, spec: str) -> str:
+        return format(str(self), spec)
+
+    @classmethod
+    def of(cls, dtype: Any) -> "TensorType":
+        """The type that is stored as NumPy's `dtype`."""
+        held = np.dtype(dtype)
+        return cls.STRING if held.kind in "OSUT" else cls[held.name.upper()]
+
+
+# name: (type in memory, bits in the file). Strings, and the names that resources go by, are bytes.
+_WIDENED = {
+    "INT2": ("int8", 2),
+    "INT4": ("int8", 4),
+    "UINT4": ("uint8", 4),
+    "BFLOAT16": ("float32", 16),
+    "FLOAT8_E4M3FN": ("float32", 8),
+    "FLOAT8_E5M2": ("float32", 8),
+    "STRING": ("object", 0),
+    "RESOURCE": ("object", 0),
+    "VARIANT": ("object", 0),
+}
+_DTYPES = {
+    member: np.dtype(_WIDENED[member.name][0] if member.name in _WIDENED else member.name.lower())
+    for member in TensorType
+}
+
+BOOL, STRING = TensorType.BOOL, TensorType.STRING
+INT2, INT4, INT8 = TensorType.INT2, TensorType.INT4, TensorType.INT8
+INT16, INT32, INT64 = TensorType.INT16, TensorType.INT32, TensorType.INT64
+UINT4, UINT8, UINT16 = TensorType.UINT4, TensorType.UINT8, TensorType.UINT16
+UINT32, UINT64 = TensorType.UINT32, TensorType.UINT64
+BFLOAT16, FLOAT16 = TensorType.BFLOAT16, TensorType.FLOAT16
+FLOAT32, FLOAT64 = TensorType.FLOAT32, TensorType.FLOAT64
+COMPLEX64, COMPLEX128 = TensorType.COMPLEX64, TensorType.COMPLEX128
+RESOURCE, VARIANT = TensorType.RESOURCE, TensorType.VARIANT
