@@ -1,0 +1,1 @@
+"""Numeric building blocks: arrays in, arrays out, no models."""

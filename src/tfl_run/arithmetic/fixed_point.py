@@ -1,0 +1,161 @@
+"""32-bit fixed-point arithmetic, bit for bit as gemmlowp defines it.
+
+A number in Qm has m integer bits and 31 - m fractional ones: the raw value r stands for
+r / 2**(31 - m). Raw values travel in int64 arrays, so that products fit and overflow can be seen.
+Shifts may be arrays, too.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tfl_run.arrays import Array
+
+INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
+ONE = INT32_MAX  # the nearest that Q0 comes to 1
+
+
+def to_raw(real: float, integer_bits: int = 0) -> int:
+    return round(math.ldexp(real, 31 - integer_bits))
+
+
+def wide(x: Any) -> Array:
+    return np.asarray(x, np.int64)
+
+
+def saturate(x: Any) -> Array:
+    return wide(np.minimum(np.maximum(wide(x), INT32_MIN), INT32_MAX))
+
+
+def wrap(x: Any) -> Array:
+    """The low 32 bits, as a C++ int would keep them."""
+    return wide(wide(x).astype(np.int32))
+
+
+def leading_zeros(x: Any) -> Array:
+    """How many of the 32 bits are zero above the highest one."""
+    return wide(32 - np.frexp(wide(x) & wide(0xFFFFFFFF))[1])
+
+
+def multiply(a: Any, b: Any) -> Array:
+    """Qm times Qn as Q(m+n): a * b / 2**31 to the nearest integer, ties upward.
+
+    This is the "saturating rounding doubling high multiply". Only -1 times -1 overflows.
+    """
+    return wide(np.minimum((wide(a) * wide(b) + 2**30) >> 31, INT32_MAX))
+
+
+def rounding_shift(x: Any, bits: Any) -> Array:
+    """x / 2**bits, to the nearest integer, ties away from zero."""
+    x, bits = wide(x), wide(bits)
+    half = (wide(1) << bits) >> 1
+    return wide((x + half - ((x < 0) & (bits > 0))) >> bits)
+
+
+def saturating_shift(x: Any, bits: Any) -> Array:
+    """x * 2**bits, held within 32 bits."""
+    return saturate(wide(x) << wide(bits))
+
+
+def rescale(x: Any, from_integer_bits: int, to_integer_bits: int) -> Array:
+    """The same number in another format."""
+    bits = from_integer_bits - to_integer_bits
+    return saturating_shift(x, bits) if bits >= 0 else rounding_shift(x, -bits)
+
+
+def half_sum(a: Any, b: Any) -> Array:
+    """(a + b) / 2, ties away from zero."""
+    return rounding_shift(wide(a) + wide(b), 1)
+
+
+def exp_of_negative(x: Any, integer_bits: int) -> Array:
+    """exp(x) in Q0, for x <= 0 in Q`integer_bits`.
+
+    With x = f - k/4 and f in [-1/4, 0), exp(f) comes from a series, and each set bit of k
+    contributes one constant factor.
+    """
+    x, fraction_bits = wide(x), 31 - integer_bits
+    quarter = 1 << (fraction_bits - 2)
+    fraction = (x & (quarter - 1)) - quarter
+    quarters = (fraction - x) >> (fraction_bits - 2)
+    result = _exp_of_fraction(rescale(fraction, integer_bits, 0))
+    for bit in range(min(integer_bits, 5) + 2):
+        factor = to_raw(math.exp(-(2**bit) / 4))
+        result = np.where(quarters >> bit & 1, multiply(result, factor), result)
+    if integer_bits > 5:  # exp(-32) is below Q0's last bit
+        result = np.where(x < -(32 << fraction_bits), 0, result)
+    return wide(np.where(x == 0, ONE, result))
+
+
+def _exp_of_fraction(x: Array) -> Array:
+    """exp(x) for x in [-1/4, 0), all Q0: exp(-1/8) * (1 + d + d²/2 + d³/6 + d⁴/24), d = x + 1/8."""
+    at_centre = to_raw(math.exp(-1 / 8))
+    d = x + to_raw(1 / 8)
+    square = multiply(d, d)
+    cubic_and_quartic = multiply(square, d) + rounding_shift(multiply(square, square), 2)
+    above_linear = rounding_shift(square + multiply(cubic_and_quartic, to_raw(1 / 3)), 1)
+    return at_centre + multiply(at_centre, d + above_linear)
+
+
+def newton_reciprocal(d: Any) -> Array:
+    """1 / d in Q2, for d in [1/2, 1] in Q0: three steps of r += r(1 - dr) from 48/17 - 32d/17."""
+    estimate = to_raw(48 / 17, 2) + multiply(d, to_raw(-32 / 17, 2))
+    for _ in range(3):
+        shortfall = to_raw(1, 2) - multiply(d, estimate)
+        estimate = estimate + rescale(multiply(estimate, shortfall), 4, 2)
+    return estimate
+
+
+def one_over_one_plus(x: Any) -> Array:
+    """1 / (1 + x) for x in [0, 1), both Q0. Read as Q1, 2 / (1 + x) in Q2 is that number."""
+    return rescale(newton_reciprocal(half_sum(x, ONE)), 1, 0)
+
+
+def reciprocal(x: Any, integer_bits: int) -> tuple[Array, Array]:
+    """For x > 0: r in Q0 and e with 1 / x = r / 2**e, by writing x as (1 + f) * 2**e."""
+    zeros = leading_zeros(x)
+    fraction = (wide(x) << zeros) & INT32_MAX
+    return one_over_one_plus(fraction), integer_bits - zeros
+
+
+def log(x: Any, integer_bits: int, output_integer_bits: int) -> Array:
+    """ln(x) in Q`output_integer_bits`; meant for x >= 1.
+
+    x is written as r * 2**(e + 1/4), where e counts in halves and r is in [√½, 1). Then
+    ln(x) = e ln(2) + ln(r / c) with c = 2**-(1/4), and r / c is near enough to 1 for a Padé form.
+    """
+    x = wide(x)
+    working_bits = output_integer_bits + 1  # a spare one, so that the parts do not saturate
+    root_half, quarter = to_raw(0.5**0.5), rescale(to_raw(1 / 4), 0, working_bits)
+
+    def whole(number: Array) -> Array:
+        return saturating_shift(number, 31 - working_bits)
+
+    # Two candidates, half a power of two apart. The wrong one has a saturated r and a smaller e.
+    zeros = leading_zeros(x)
+    r_scaled = saturating_shift(multiply(saturating_shift(x, zeros - 1), root_half), 1)
+    e_scaled = saturate(whole(integer_bits - zeros) + quarter)
+    headroom = leading_zeros(multiply(x, root_half)) - 1
+    r_shifted = saturating_shift(x, headroom)
+    e_shifted = saturate(whole(integer_bits - headroom) - quarter)
+    r, e = np.minimum(r_scaled, r_shifted), np.maximum(e_scaled, e_shifted)
+
+    numerator, inverse_denominator = _log_ratio(r)
+    near_one = multiply(rescale(numerator, 0, working_bits), inverse_denominator)
+    total = wrap(multiply(e, to_raw(math.log(2))) + near_one)
+    return rescale(total, working_bits, output_integer_bits)
+
+
+def _log_ratio(r: Array) -> tuple[Array, Array]:
+    """ln(r / c) as a numerator and an inverse denominator, in Q0.
+
+    With k = 1 / c, p = (r + c) / 2 and q = 2(r - c), it is
+    (qr + 11kq³/240) / (1 + p(2c - k + q + kq²/20) + kq/4).
+    """
+    k = 2**0.25
+    p, q = half_sum(r, to_raw(1 / k)), 2 * (r - to_raw(1 / k))
+    square = multiply(q, q)
+    numerator = multiply(q, r) + multiply(multiply(q, square), to_raw(11 * k / 240))
+    bracket = to_raw(2 / k - k) + q + multiply(square, to_raw(k / 20))
+    return numerator, one_over_one_plus(multiply(p, bracket) + multiply(q, to_raw(k / 4)))

@@ -1,0 +1,30 @@
+"""C's rounding and clamping, which NumPy's differ from."""
+
+from typing import Any
+
+import numpy as np
+
+from tfl_run.arrays import Array
+
+_JUST_BELOW_HALF = {
+    np.dtype(kind): np.nextafter(kind(0.5), kind(0)) for kind in (np.float32, np.float64)
+}
+
+
+def round_half_away(x: Any) -> Array:
+    """`std::round`, in the type of x. Adding a whole 0.5 would carry 0.49999997 up to 1."""
+    x = np.asarray(x)
+    rounded: Array = np.trunc(x + np.copysign(_JUST_BELOW_HALF[x.dtype], x))
+    return rounded
+
+
+def clamp(x: Any, low: Any, high: Any) -> Array:
+    """`np.clip`, without its microseconds of argument handling."""
+    clamped: Array = np.minimum(np.maximum(x, low), high)
+    return clamped
+
+
+def saturating_cast(x: Any, dtype: Any) -> Array:
+    """Whole numbers, held within the range of an integer type of at most 32 bits."""
+    bounds = np.iinfo(dtype)
+    return clamp(x, bounds.min, bounds.max).astype(dtype)

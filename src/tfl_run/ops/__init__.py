@@ -1,0 +1,1 @@
+"""Operators: the kernel contract (`kernel`, `node`), the `registry`, and a package a group."""

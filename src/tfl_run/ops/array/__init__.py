@@ -1,0 +1,3 @@
+"""Operators that make, move, pick and order values."""
+
+CATALOGUE: dict[str, str] = {}

@@ -1,0 +1,104 @@
+"""The kernel contract, and the decorators that put a kernel under an operator's name."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeAlias, TypeVar
+
+from tfl_run.ops.node import Node
+from tfl_run.schema.options import Options
+from tfl_run.schema.types import TensorType
+
+
+class Kernel:
+    """The four stages of `TfLiteRegistration`.
+
+    Each operator in a model gets one instance, which sees `init` and `free`. Each set of input
+    shapes gets a shallow copy of that, which sees `prepare` and is read-only from then on, so
+    threads can share it.
+    """
+
+    takes_call: ClassVar[bool] = False
+    """Whether `invoke` gets the running `Call` before its inputs, for state or subgraphs."""
+    stateful: ClassVar[bool] = False
+    """Whether it keeps anything in `call.state`. It then gets the call, too."""
+
+    def init(self, options: Options) -> None:
+        """Read the options. Called once, when the model is loaded."""
+
+    def prepare(self, node: Node) -> None:
+        """Check types and shapes, settle the outputs' shapes, and pack weights.
+
+        It may assign `self.invoke` to choose among methods. By default all outputs are dynamic.
+        """
+        for position in range(len(node.outputs)):
+            node.mark_dynamic(position)
+
+    invoke: Callable[..., Any]
+    """One array for each input (None for one left out) to an array, or to a sequence of them
+    when there is not exactly one. Writes neither to its inputs nor to `self`."""
+
+    def free(self) -> None:
+        """Release what `init` took. Called once for each `init` that returned."""
+
+
+Implementation: TypeAlias = type[Kernel] | Callable[..., Any]
+Declared = TypeVar("Declared", bound=Implementation)
+Count: TypeAlias = int | tuple[int, int] | None
+
+
+@dataclass(frozen=True)
+class Registration:
+    """An implementation under a name, with the checks that the planner makes on its behalf."""
+
+    name: str
+    implementation: Implementation
+    is_custom: bool
+    inputs: Count = None
+    """How many: exactly, or fewest and most. `invoke` always gets the most, padded with None."""
+    outputs: Count = None
+    types: Sequence[TensorType] | None = None
+    """The types accepted for the input at `typed_input`. None accepts all."""
+    typed_input: int = 0
+
+
+def builtin(
+    name: str,
+    *,
+    inputs: Count = None,
+    outputs: Count = 1,
+    types: Sequence[TensorType] | None = None,
+    typed_input: int = 0,
+) -> Callable[[Declared], Declared]:
+    """Declare a class or function as the builtin operator of this schema name."""
+    return _declare(name, False, inputs, outputs, types, typed_input)
+
+
+def custom(
+    name: str,
+    *,
+    inputs: Count = None,
+    outputs: Count = None,
+    types: Sequence[TensorType] | None = None,
+    typed_input: int = 0,
+) -> Callable[[Declared], Declared]:
+    """Declare a class or function as the custom operator of this name."""
+    return _declare(name, True, inputs, outputs, types, typed_input)
+
+
+def declarations(candidate: object) -> tuple[Registration, ...]:
+    """What the decorators said of this very object. A subclass does not inherit its names."""
+    found: tuple[Registration, ...] = getattr(candidate, "__dict__", {}).get("_registrations", ())
+    return found
+
+
+def _declare(name: str, *details: Any) -> Callable[[Declared], Declared]:
+    if not isinstance(name, str):
+        raise TypeError('the decorator needs the operator\'s name, as in @custom("Sinh")')
+
+    # Declaring changes no registry, so importing a plug-in never affects another model.
+    def decorate(implementation: Any) -> Any:
+        registration = Registration(name, implementation, *details)
+        implementation._registrations = (*declarations(implementation), registration)
+        return implementation
+
+    return decorate

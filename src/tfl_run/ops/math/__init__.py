@@ -1,0 +1,3 @@
+"""Operators that compute element by element, and reductions."""
+
+CATALOGUE: dict[str, str] = {}

@@ -1,0 +1,5 @@
+"""Layers with weights or windows."""
+
+CATALOGUE = {
+    "softmax": "SOFTMAX LOG_SOFTMAX",
+}

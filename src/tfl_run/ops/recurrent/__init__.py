@@ -1,0 +1,3 @@
+"""The LSTM, RNN and SVDF families."""
+
+CATALOGUE: dict[str, str] = {}

@@ -1,0 +1,117 @@
+"""Which kernel runs an operator: the caller's, else an installed plug-in's, else ours."""
+
+import importlib
+from collections.abc import Iterable, Mapping
+from functools import cache
+from types import ModuleType
+from typing import TypeAlias, cast
+
+from tfl_run.errors import InvalidInput, UnsupportedOp
+from tfl_run.ops import array, control, custom, math, neural, plugins, recurrent
+from tfl_run.ops.kernel import Implementation, Kernel, Registration, declarations
+from tfl_run.schema import generated
+from tfl_run.schema.model import Model, Operator
+
+Ops: TypeAlias = (
+    Mapping[str, Implementation]
+    | Mapping[int, Implementation]
+    | Iterable[Implementation | ModuleType]
+    | Implementation
+    | ModuleType
+)
+"""Implementations by name or builtin code, or declared ones, or modules that hold such."""
+
+_Table: TypeAlias = dict[tuple[str, bool], Registration]  # by name, and whether that is custom
+
+# Each group's catalogue says which module holds which operators, so only those in use are imported.
+SHIPPED_MODULES = {
+    name: f"{group.__name__}.{module}"
+    for group in (array, control, custom, math, neural, recurrent)
+    for module, names in group.CATALOGUE.items()
+    for name in names.split()
+}
+
+ACCELERATORS = {
+    "edgetpu-custom-op": "an Edge TPU",
+    "ethos-u": "an Ethos-U",
+    "DISPATCH_OP": "a LiteRT accelerator",
+}
+
+
+class Registry:
+    def __init__(self, ops: Ops | None = None) -> None:
+        self.added: _Table = {}
+        for name, provided in plugins.installed():
+            self.added |= _table(provided, fallback_name=name)
+        if ops is not None:
+            self.added |= _table(ops)
+
+    def find(self, operator: Operator) -> Registration | None:
+        key = (operator.name, operator.is_custom)
+        if key in self.added:
+            return self.added[key]
+        module = SHIPPED_MODULES.get(operator.name)
+        return _shipped(module).get(key) if module else None
+
+    def is_shipped(self, operator: Operator) -> bool:
+        return (operator.name, operator.is_custom) not in self.added
+
+    def registrations(self) -> list[Registration]:
+        """Every operator: builtins first, each kind by name."""
+        table: _Table = {}
+        for module in set(SHIPPED_MODULES.values()):
+            table |= _shipped(module)
+        return sorted((table | self.added).values(), key=lambda r: (r.is_custom, r.name))
+
+    def missing(self, model: Model) -> list[str]:
+        operators = (operator for subgraph in model.subgraphs for operator in subgraph.operators)
+        return list(dict.fromkeys(op.name for op in operators if self.find(op) is None))
+
+    def require_all(self, model: Model) -> None:
+        missing = self.missing(model)
+        if not missing:
+            return
+        remedy = "supply each with --plugin FILE.py or ops="
+        for name in ACCELERATORS.keys() & missing:
+            remedy = f"it was compiled for {ACCELERATORS[name]}, so the uncompiled model is needed"
+        raise UnsupportedOp(
+            f"the model needs operators that have no kernel: {', '.join(missing)}; {remedy}"
+        )
+
+
+@cache
+def _shipped(module: str) -> _Table:
+    return _table(importlib.import_module(module))
+
+
+def _table(ops: Ops, fallback_name: str | None = None) -> _Table:
+    if isinstance(ops, ModuleType):
+        found = [entry for value in vars(ops).values() for entry in declarations(value)]
+        if not found:
+            raise InvalidInput(f'{ops.__name__} declares no operator; use @tfl_run.custom("Name")')
+    elif isinstance(ops, Mapping):
+        found = [entry for key, value in ops.items() for entry in _named(key, value)]
+    elif declarations(ops):
+        found = list(declarations(ops))
+    elif fallback_name and callable(ops):
+        found = _named(fallback_name, ops)
+    elif isinstance(ops, Iterable) and not isinstance(ops, str | bytes):
+        items = cast("Iterable[Ops]", ops)
+        found = [entry for item in items for entry in _table(item).values()]
+    else:
+        raise InvalidInput(
+            f'{ops!r} has no operator name: use @tfl_run.custom("Name") or ops={{"Name": ...}}'
+        )
+    return {(entry.name, entry.is_custom): entry for entry in found}
+
+
+def _named(key: object, implementation: Implementation) -> list[Registration]:
+    is_other_class = isinstance(implementation, type) and not issubclass(implementation, Kernel)
+    if is_other_class or not callable(implementation):
+        raise InvalidInput(f"the operator {key!r} must be a function or a subclass of Kernel")
+    builtins = generated.enum_names("BuiltinOperator")
+    if isinstance(key, int):
+        return [Registration(builtins.get(key, f"BUILTIN_{key}"), implementation, False)]
+    # A custom operator may bear a builtin's name. A bare name then stands for both.
+    kinds = (True, False) if key in builtins.values() else (True,)
+    return [Registration(str(key), implementation, is_custom) for is_custom in kinds]

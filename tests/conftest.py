@@ -1,0 +1,26 @@
+import os
+
+import pytest
+
+# Test workers already fill the cores; BLAS threads on top of them would only spin.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+pytest.register_assert_rewrite("support")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--draws", type=int, default=30, help="cases for each differential test")
+    parser.addoption("--backend", default="numpy", help="back end for cases and differential tests")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "differential: compares drawn cases with LiteRT")
+
+
+@pytest.fixture
+def draws(request):
+    return request.config.getoption("--draws")
+
+
+@pytest.fixture
+def backend(request):
+    return request.config.getoption("--backend")

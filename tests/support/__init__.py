@@ -1,0 +1,1 @@
+"""What the tests share: one-operator models, random draws, the oracle and the shared files."""
