@@ -1,3 +1,8 @@
 """Operators that make, move, pick and order values."""
 
-CATALOGUE: dict[str, str] = {}
+CATALOGUE = {
+    "embedding": "EMBEDDING_LOOKUP",
+    "join": "CONCATENATION PACK",
+    "reshape": "RESHAPE",
+    "split": "UNPACK",
+}

@@ -1,0 +1,76 @@
+"""Reading and checking the operands that array operators have in common."""
+
+from collections.abc import Sequence
+
+from tfl_run.arrays import Array
+from tfl_run.errors import InvalidModel, KernelError
+from tfl_run.ops.node import Node, TensorSpec
+from tfl_run.schema.reader import MAX_RANK
+from tfl_run.schema.types import INT16, INT32, INT64
+
+INDEX_TYPES = (INT32, INT64)
+RANK_1_OR_MORE = range(1, MAX_RANK + 1)
+
+
+def moved(node: Node, position: int = 0) -> TensorSpec:
+    """The input whose values reach the outputs unchanged, so that all must have its type."""
+    source = node.inputs[position]
+    for output in node.outputs:
+        if output.type != source.type:
+            output.require(type=source.type)
+    return source
+
+
+def scaling(spec: TensorSpec) -> tuple[float, int]:
+    """The scale and zero point of the whole tensor. Both are 0 when it has no such pair."""
+    quantization = spec.quantization
+    if quantization is None or quantization.per_axis:
+        return 0.0, 0
+    return float(quantization.scales[0]), int(quantization.zero_points[0])
+
+
+def require_same_scaling(spec: TensorSpec, other: TensorSpec) -> None:
+    """For operators that copy stored values, which would then stand for other real ones."""
+    if spec.dtype.kind in "iu" and scaling(spec) != scaling(other):
+        raise InvalidModel(
+            f"{spec} has the scale and zero point {scaling(spec)} and {other} has "
+            f"{scaling(other)}, but they must be the same"
+        )
+
+
+def integers(node: Node, position: int, shape: Sequence[int] | None = None) -> Array:
+    """The value of an input that holds sizes, axes or offsets."""
+    spec = node.inputs[position].require(type=(INT16, *INDEX_TYPES))
+    if shape is not None:
+        spec.require(shape=tuple(shape))
+    return node.value(position)
+
+
+def integer_list(node: Node, position: int, count: int | None = None) -> list[int]:
+    """The same for a vector, which by default has at most one entry for each possible axis."""
+    spec = node.inputs[position].require(rank=1)
+    if count is None and spec.size > MAX_RANK:
+        raise KernelError(f"{spec} has {spec.size} entries, but a rank is at most {MAX_RANK}")
+    values: list[int] = integers(node, position, None if count is None else (count,)).tolist()
+    return values
+
+
+def require_single(spec: TensorSpec) -> TensorSpec:
+    if spec.size != 1:
+        raise KernelError(f"{spec} has shape {list(spec.shape)}; it must hold a single value")
+    return spec
+
+
+def integer(node: Node, position: int) -> int:
+    require_single(node.inputs[position])
+    return int(integers(node, position).item())
+
+
+def replaced(shape: Sequence[int], axis: int, *sizes: int) -> tuple[int, ...]:
+    """`shape` with these sizes, or none, in the place of one axis."""
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])
+
+
+def at_axis(axis: int, index: int | slice) -> tuple[int | slice, ...]:
+    """A subscript that applies `index` to one axis."""
+    return (*[slice(None)] * axis, index)
