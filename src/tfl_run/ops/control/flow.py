@@ -1,0 +1,201 @@
+"""Operators that call other subgraphs: branches, loops, composites and CALL_ONCE."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tfl_run.arrays import Array, Shape, read_only
+from tfl_run.errors import InvalidModel, KernelError, UnsupportedOp
+from tfl_run.ops.control.checks import require_single, stored
+from tfl_run.ops.kernel import Kernel, builtin
+from tfl_run.ops.node import Call, Node, Subroutine, TensorSpec
+from tfl_run.schema.model import Subgraph
+from tfl_run.schema.options import Options
+from tfl_run.schema.types import BOOL, INT32, TensorType
+
+
+def _callee(
+    node: Node, index: int, arguments: Sequence[TensorSpec], results: Sequence[TensorType]
+) -> Subroutine:
+    """The subgraph at `index`, if it takes these arguments and gives results of these types."""
+    subroutine = node.subroutine(index)
+    subgraph = subroutine.subgraph
+    for role, indices, types in (
+        ("inputs", subgraph.inputs, [spec.type for spec in arguments]),
+        ("outputs", subgraph.outputs, results),
+    ):
+        if len(indices) != len(types):
+            raise InvalidModel(f"subgraph {index} has {len(indices)} {role}, not {len(types)}")
+        for tensor, wanted in zip((subgraph.tensors[i] for i in indices), types):
+            if tensor.type != wanted:
+                raise InvalidModel(f"{tensor} of subgraph {index} is {tensor.type}, not {wanted}")
+    return subroutine
+
+
+def _shapes_if_called(callee: Subroutine, shapes: Sequence[Shape]) -> Sequence[Shape | None]:
+    """A condition may guard a subgraph from the very shapes that it fails on, so such a failure
+    waits until the subgraph is called."""
+    try:
+        return callee.output_shapes(shapes)
+    except KernelError:
+        return [None] * len(callee.subgraph.outputs)
+
+
+def _settle_outputs(node: Node, shapes: Sequence[Shape | None]) -> None:
+    for position, shape in enumerate(shapes):
+        if shape is None:
+            node.mark_dynamic(position)
+        else:
+            node.resize_output(position, shape)
+
+
+def _as_result(outputs: Sequence[Array]) -> Any:
+    return outputs[0] if len(outputs) == 1 else outputs
+
+
+@builtin("STABLEHLO_COMPOSITE", outputs=None)
+class Composite(Kernel):
+    """Its name and attributes are hints for accelerators; the decomposition defines it."""
+
+    takes_call = True
+
+    def init(self, options: Options) -> None:
+        self.subgraph_index = options.integer("decomposition_subgraph_index")
+
+    def prepare(self, node: Node) -> None:
+        arguments, results = list(node.inputs), [spec.type for spec in node.outputs]
+        self.decomposition = _callee(node, self.subgraph_index, arguments, results)
+        _settle_outputs(node, self.decomposition.output_shapes([x.shape for x in arguments]))
+
+    def invoke(self, call: Call, *arguments: Array) -> Any:
+        return _as_result(self.decomposition(call, arguments))
+
+
+class _Branching(Kernel):
+    """The first input picks a subgraph, which gets the other inputs."""
+
+    takes_call = True
+    branch_indices: Sequence[int]
+
+    def prepare(self, node: Node) -> None:
+        require_single(node.inputs[0])
+        arguments, results = list(node.inputs)[1:], [spec.type for spec in node.outputs]
+        self.branches = [_callee(node, i, arguments, results) for i in self.branch_indices]
+        shapes = [spec.shape for spec in arguments]
+        by_output = zip(*(_shapes_if_called(branch, shapes) for branch in self.branches))
+        _settle_outputs(node, [each[0] if len(set(each)) == 1 else None for each in by_output])
+
+
+@builtin("IF", outputs=None, types=(BOOL,))
+class If(_Branching):
+    def init(self, options: Options) -> None:
+        self.branch_indices = [options.integer(f"{arm}_subgraph_index") for arm in ("then", "else")]
+
+    def invoke(self, call: Call, condition: Array, *arguments: Array) -> Any:
+        return _as_result(self.branches[0 if condition.item() else 1](call, arguments))
+
+
+@builtin("STABLEHLO_CASE", outputs=None, types=(INT32,))
+class Case(_Branching):
+    """An index that is out of range picks the last branch."""
+
+    def init(self, options: Options) -> None:
+        self.branch_indices = options.integers("branch_subgraph_indices")
+        if not self.branch_indices:
+            raise InvalidModel("option 'branch_subgraph_indices' is empty")
+
+    def prepare(self, node: Node) -> None:
+        super().prepare(node)
+        # LiteRT imposes the operands' scales on the branches, which are prepared on their own here.
+        operands = [*list(node.inputs)[1:], *node.outputs]
+        for subgraph in (branch.subgraph for branch in self.branches):
+            for operand, index in zip(operands, subgraph.inputs + subgraph.outputs):
+                inner = TensorSpec(subgraph.tensors[index], operand.shape)
+                if _scaling(inner) != _scaling(operand):
+                    raise UnsupportedOp(
+                        f"{inner} of subgraph {subgraph.index} must be quantised as {operand} is"
+                    )
+
+    def invoke(self, call: Call, index: Array, *arguments: Array) -> Any:
+        choice = index.item()
+        branch = self.branches[choice if 0 <= choice < len(self.branches) else -1]
+        return _as_result(branch(call, arguments))
+
+
+def _scaling(spec: TensorSpec) -> tuple[list[float], int] | None:
+    return None if spec.quantization is None else (spec.scales.tolist(), spec.zero_point)
+
+
+@builtin("WHILE", outputs=None)
+class While(Kernel):
+    takes_call = True
+
+    def init(self, options: Options) -> None:
+        self.condition_index = options.integer("cond_subgraph_index")
+        self.body_index = options.integer("body_subgraph_index")
+
+    def prepare(self, node: Node) -> None:
+        carried, results = list(node.inputs), [spec.type for spec in node.outputs]
+        if len(results) != len(carried):
+            raise InvalidModel(f"it has {len(carried)} inputs but {len(results)} outputs")
+        for before, after in zip(carried, node.outputs):
+            after.require(type=before.type)
+        self.condition = _callee(node, self.condition_index, carried, [BOOL])
+        self.body = _callee(node, self.body_index, carried, results)
+        shapes = [spec.shape for spec in carried]
+        self.condition.output_shapes(shapes)
+        after_one_pass = _shapes_if_called(self.body, shapes)
+        changing = {i for i, shape in enumerate(shapes) if after_one_pass[i] != shape}
+        changing = _with_dependants(self.body.subgraph, changing)
+        _settle_outputs(node, [None if i in changing else shape for i, shape in enumerate(shapes)])
+
+    def invoke(self, call: Call, *initial: Array) -> Any:
+        values: Sequence[Array] = initial
+        while True:
+            (proceed,) = self.condition(call, values)
+            if proceed.size != 1:
+                raise KernelError(
+                    f"subgraph {self.condition_index}, the condition, must give one value "
+                    f"but gave shape {list(proceed.shape)}"
+                )
+            if not proceed:
+                return _as_result(values)
+            call.count_iteration()
+            values = self.body(call, values)
+
+
+def _with_dependants(body: Subgraph, changing: set[int]) -> set[int]:
+    """A loop value that keeps its shape in the first pass may still lose it in a later one, if it
+    is computed from one of those at the positions in `changing`."""
+    while changing:
+        reached = {body.inputs[position] for position in changing}
+        for operator in body.operators:
+            if not reached.isdisjoint(operator.inputs):
+                reached.update(operator.outputs)
+        dependants = {position for position, index in enumerate(body.outputs) if index in reached}
+        if dependants <= changing:
+            break
+        changing = changing | dependants
+    return changing
+
+
+@builtin("CALL_ONCE", inputs=0, outputs=0)
+class CallOnce(Kernel):
+    """Runs the subgraph that fills variables and tables, once for all operators that name it."""
+
+    stateful = True
+    _DONE = read_only(np.array(True))
+
+    def init(self, options: Options) -> None:
+        self.subgraph_index = options.integer("init_subgraph_index")
+        self.key = f"initialised by subgraph {self.subgraph_index}"
+
+    def prepare(self, node: Node) -> None:
+        self.initialiser = _callee(node, self.subgraph_index, [], [])
+
+    def invoke(self, call: Call) -> tuple[()]:
+        if not stored(call, self.key, self._DONE.dtype, ()):
+            self.initialiser(call, [])
+            call.state[self.key] = self._DONE
+        return ()

@@ -1,0 +1,182 @@
+"""Resource variables and hash tables.
+
+A handle holds its resource's name, such as b"variable total" or b"table 3", which is also where
+the state keeps the contents.
+"""
+
+import weakref
+from collections.abc import Sequence
+
+import numpy as np
+
+from tfl_run.arrays import Array, string_array
+from tfl_run.errors import KernelError, UnsupportedOp
+from tfl_run.ops.control.checks import require_single, stored
+from tfl_run.ops.kernel import Kernel, builtin
+from tfl_run.ops.node import Call, Node
+from tfl_run.schema.options import Options
+from tfl_run.schema.types import INT32, INT64, RESOURCE, STRING, TensorType
+
+_VALUE_TYPES = {INT64: STRING, STRING: INT64}  # a table's, by the type of its keys
+
+
+def _give_handle(node: Node, name: str, shape: tuple[int, ...]) -> None:
+    node.outputs[0].require(type=RESOURCE)
+    node.set_output(0, string_array([name.encode()], shape))
+
+
+class _ResourceUser(Kernel):
+    """Its first input is a handle: nearly always a constant, except as a subgraph's argument."""
+
+    stateful = True
+    kind: str
+    handle_types: Sequence[TensorType]
+
+    def prepare(self, node: Node) -> None:
+        self.handle = require_single(node.inputs[0].require(type=self.handle_types))
+        self.constant_name = "" if self.handle.value is None else self.name_in(self.handle.value)
+
+    def name_in(self, handle: Array) -> str:
+        content = handle.item()
+        if isinstance(content, int):  # older converters numbered their variables
+            return f"{self.kind}#{content}"
+        if not isinstance(content, bytes) or not content.startswith(self.kind.encode()):
+            raise KernelError(f"{self.handle} holds {content!r:.60}, which is no {self.kind}")
+        return content.decode(errors="replace")
+
+
+class _VariableUser(_ResourceUser):
+    kind = "variable"
+    handle_types = (RESOURCE, INT32)
+
+
+@builtin("VAR_HANDLE", inputs=0)
+class VarHandle(Kernel):
+    def init(self, options: Options) -> None:
+        container, name = options.text("container", ""), options.text("shared_name", "")
+        self.name = f"variable({container!r}) {name}" if container else f"variable {name}"
+
+    def prepare(self, node: Node) -> None:
+        output = node.outputs[0]
+        _give_handle(node, self.name, output.shape if output.size == 1 else ())
+
+
+@builtin("ASSIGN_VARIABLE", inputs=2, outputs=0)
+class AssignVariable(_VariableUser):
+    def invoke(self, call: Call, handle: Array, value: Array) -> tuple[()]:
+        call.state[self.constant_name or self.name_in(handle)] = value
+        return ()
+
+
+@builtin("READ_VARIABLE", inputs=1)
+class ReadVariable(_VariableUser):
+    """The file's shape for the output is binding, unless it is empty or has an open size."""
+
+    def prepare(self, node: Node) -> None:
+        super().prepare(node)
+        self.output = output = node.outputs[0]
+        self.is_static = bool(output.shape) and -1 not in (output.tensor.shape_signature or ())
+        if self.is_static:
+            node.resize_output(0, output.shape)
+        else:
+            node.mark_dynamic(0)
+
+    def invoke(self, call: Call, handle: Array) -> Array:
+        name, output = self.constant_name or self.name_in(handle), self.output
+        value = stored(call, name, output.dtype)
+        if value is None:
+            raise KernelError(f"'{name}' is read before anything is assigned to it")
+        if value.shape == output.shape or not self.is_static:
+            return value
+        if value.size != output.size:
+            raise KernelError(
+                f"'{name}' has shape {list(value.shape)}, but {output} takes {list(output.shape)}"
+            )
+        return value.reshape(output.shape)
+
+
+@builtin("HASHTABLE", inputs=0)
+class Hashtable(Kernel):
+    def init(self, options: Options) -> None:
+        self.name = f"table {options.integer('table_id')}"
+        self.types = options.text("key_dtype").lower(), options.text("value_dtype").lower()
+
+    def prepare(self, node: Node) -> None:
+        if set(self.types) != {"int64", "string"}:
+            raise UnsupportedOp(
+                f"a table maps int64 to string or string to int64, not {' to '.join(self.types)}"
+            )
+        _give_handle(node, self.name, (1,))
+
+
+class _TableUser(_ResourceUser):
+    """A table is two entries of the state: its keys in rising order, and their values."""
+
+    kind = "table"
+    handle_types = (RESOURCE,)
+
+
+@builtin("HASHTABLE_IMPORT", inputs=3, outputs=0, types=(INT64, STRING), typed_input=1)
+class HashtableImport(_TableUser):
+    """Only the first import counts, and within it the first of equal keys."""
+
+    def prepare(self, node: Node) -> None:
+        super().prepare(node)
+        keys = node.inputs[1]
+        node.inputs[2].require(type=_VALUE_TYPES[keys.type], shape=keys.shape)
+
+    def invoke(self, call: Call, handle: Array, keys: Array, values: Array) -> tuple[()]:
+        name = self.constant_name or self.name_in(handle)
+        if stored(call, f"{name} keys", keys.dtype) is None:
+            call.state[f"{name} keys"], firsts = np.unique(keys.ravel(), return_index=True)
+            call.state[f"{name} values"] = values.ravel()[firsts]
+        return ()
+
+
+@builtin("HASHTABLE_FIND", inputs=3, types=(INT64, STRING), typed_input=1)
+class HashtableFind(_TableUser):
+    def prepare(self, node: Node) -> None:
+        super().prepare(node)
+        _, wanted, default = node.inputs
+        node.outputs[0].require(type=default.require(type=_VALUE_TYPES[wanted.type]).type)
+        if default.size == 0:
+            raise KernelError(f"{default}, the value for a missing key, is empty")
+        node.resize_output(0, wanted.shape)
+
+    def invoke(self, call: Call, handle: Array, wanted: Array, default: Array) -> Array:
+        name = self.constant_name or self.name_in(handle)
+        keys = stored(call, f"{name} keys", wanted.dtype)
+        if keys is None:
+            raise KernelError(f"{name} is searched before anything is imported into it")
+        _require_rising(keys, name)
+        values = stored(call, f"{name} values", default.dtype, keys.shape)
+        if values is None:
+            raise KernelError(f"the state has '{name} keys' but no '{name} values'")
+        flat, fallback = wanted.ravel(), default.ravel()[:1]
+        if not len(keys):
+            return fallback.repeat(len(flat)).reshape(wanted.shape)
+        places = np.minimum(keys.searchsorted(flat), len(keys) - 1)
+        return np.where(keys[places] == flat, values[places], fallback).reshape(wanted.shape)
+
+
+# Entries of a state never change, so a large vocabulary is checked once and not at each look-up.
+_known_rising: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
+
+
+def _require_rising(keys: Array, name: str) -> None:
+    if _known_rising.get(id(keys)) is not keys:
+        if keys.ndim != 1 or not (keys[:-1] < keys[1:]).all():
+            raise KernelError(f"the state's '{name} keys' is no list of keys in rising order")
+        _known_rising[id(keys)] = keys
+
+
+@builtin("HASHTABLE_SIZE", inputs=1)
+class HashtableSize(_TableUser):
+    def prepare(self, node: Node) -> None:
+        super().prepare(node)
+        node.outputs[0].require(type=INT64)
+        node.resize_output(0, (1,))
+
+    def invoke(self, call: Call, handle: Array) -> Array:
+        keys = call.state.get(f"{self.constant_name or self.name_in(handle)} keys")
+        return np.array([0 if keys is None else keys.size], np.int64)
