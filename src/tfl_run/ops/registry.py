@@ -4,7 +4,7 @@ import importlib
 from collections.abc import Iterable, Mapping
 from functools import cache
 from types import ModuleType
-from typing import TypeAlias, cast
+from typing import Any, TypeAlias, cast
 
 from tfl_run.errors import InvalidInput, UnsupportedOp
 from tfl_run.ops import array, control, custom, math, neural, plugins, recurrent
@@ -67,16 +67,31 @@ class Registry:
         operators = (operator for subgraph in model.subgraphs for operator in subgraph.operators)
         return list(dict.fromkeys(op.name for op in operators if self.find(op) is None))
 
+    def stateful(self, model: Model) -> set[str]:
+        """The names of the model's operators whose kernels keep state."""
+        found = (self.find(op) for subgraph in model.subgraphs for op in subgraph.operators)
+        return {r.name for r in found if r and getattr(r.implementation, "stateful", False)}
+
+    @staticmethod
+    def remedy(missing: Iterable[str]) -> str:
+        for name in sorted(ACCELERATORS.keys() & missing):
+            return f"it was compiled for {ACCELERATORS[name]}, so the uncompiled model is needed"
+        return "supply each with --plugin FILE.py or ops="
+
     def require_all(self, model: Model) -> None:
-        missing = self.missing(model)
-        if not missing:
-            return
-        remedy = "supply each with --plugin FILE.py or ops="
-        for name in ACCELERATORS.keys() & missing:
-            remedy = f"it was compiled for {ACCELERATORS[name]}, so the uncompiled model is needed"
-        raise UnsupportedOp(
-            f"the model needs operators that have no kernel: {', '.join(missing)}; {remedy}"
-        )
+        if missing := self.missing(model):
+            raise UnsupportedOp(
+                f"the model needs operators that have no kernel: {', '.join(missing)}; "
+                + self.remedy(missing)
+            )
+
+
+def shipped_kernel(name: str) -> Any:
+    """The class of our own kernel for an operator, for a plug-in to build on."""
+    if name not in SHIPPED_MODULES:
+        raise UnsupportedOp(f"there is no kernel for {name}")
+    found = _shipped(SHIPPED_MODULES[name])
+    return (found.get((name, False)) or found[name, True]).implementation
 
 
 @cache

@@ -1,0 +1,4 @@
+from tfl_run.cli import main
+
+if __name__ == "__main__":
+    main()

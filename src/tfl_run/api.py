@@ -1,0 +1,123 @@
+"""`load`, and the model that it returns."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tfl_run.arrays import Array, read_only
+from tfl_run.files.conform import arrange, conform
+from tfl_run.interpreter.session import Session
+from tfl_run.interpreter.trace import Trace, trace
+from tfl_run.limits import Limits
+from tfl_run.ops.node import Rounding
+from tfl_run.ops.registry import Ops, Registry
+from tfl_run.schema.model import Tensor
+from tfl_run.schema.source import ModelSource, read_model
+from tfl_run.settings import Settings
+
+
+def load(
+    source: ModelSource,
+    /,
+    *,
+    ops: Ops | None = None,
+    backend: str = "numpy",
+    num_threads: int = 1,
+    rounding: Rounding = "litert",
+    limits: Limits | None = None,
+) -> "LoadedModel":
+    """Load a model from a path or from bytes. `ops` adds operators, or overrides ours."""
+    settings = Settings(Registry(ops), backend, num_threads, rounding, limits or Limits())
+    return LoadedModel(settings.open(read_model(source)), settings)
+
+
+class LoadedModel:
+    """A model that is ready to run. Without state, it can be run from many threads at once."""
+
+    def __init__(self, session: Session, settings: Settings) -> None:
+        self._session = session
+        self._settings = settings
+
+    @property
+    def inputs(self) -> Mapping[str, Tensor]:
+        return self._session.entry.inputs
+
+    @property
+    def outputs(self) -> Mapping[str, Tensor]:
+        return self._session.entry.outputs
+
+    @property
+    def signatures(self) -> tuple[str, ...]:
+        return tuple(signature.key for signature in self._session.program.model.signatures)
+
+    def run(self, /, *arrays: Any, **named: Any) -> dict[str, Array]:
+        """Outputs by name, in order. They belong to the caller. Input shapes follow the data."""
+        return self._session.run(self._conformed(arrays, named))
+
+    def trace(self, /, *arrays: Any, **named: Any) -> Trace:
+        """Run, and return every tensor, by name or index."""
+        return trace(self._session, self._conformed(arrays, named))
+
+    def signature(self, key: str) -> "LoadedModel":
+        """This model through another of its signatures, with the same weights and state."""
+        return LoadedModel(self._session.through(key), self._settings)
+
+    @property
+    def stateful(self) -> bool:
+        """Whether a run can depend on earlier ones."""
+        return self._session.program.stateful
+
+    @property
+    def state(self) -> dict[str, Array]:
+        """What runs have left behind so far, read-only. Empty after loading and after `reset`."""
+        return {key: read_only(value) for key, value in self._session.stream.state.items()}
+
+    def reset(self) -> None:
+        """Return to the state of a fresh load."""
+        self._session.stream.state = {}
+
+    def stream(self) -> "LoadedModel":
+        """This model with a fresh state of its own. Weights and prepared kernels are shared."""
+        return LoadedModel(self._session.fresh(), self._settings)
+
+    def save_state(self, path: str | os.PathLike[str]) -> None:
+        from tfl_run.files.state import save_state
+
+        save_state(Path(path), self._session.program.model, self._session.stream.state)
+
+    def load_state(self, path: str | os.PathLike[str]) -> None:
+        from tfl_run.files.state import read_state
+
+        self._session.stream.state = read_state(Path(path), self._session.program.model)
+
+    def close(self) -> None:
+        """Free the kernels, for this model's streams and signatures as well."""
+        self._session.program.close()
+
+    def __enter__(self) -> "LoadedModel":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        session = self._session
+        source = bytes(session.program.model.content)
+        return _restore, (source, self._settings, session.entry.key, session.stream.state)
+
+    def __repr__(self) -> str:
+        return f"<LoadedModel {list(self.inputs)} -> {list(self.outputs)}>"
+
+    def _conformed(self, arrays: Sequence[Any], named: Mapping[str, Any]) -> list[Array]:
+        entry = self._session.entry
+        values = arrange(entry, arrays, named)
+        return [conform(value, *port) for value, port in zip(values, entry.inputs.items())]
+
+
+def _restore(
+    source: ModelSource, settings: Settings, signature: str | None, state: dict[str, Array]
+) -> LoadedModel:
+    session = settings.open(read_model(source), signature)
+    session.stream.state = state
+    return LoadedModel(session, settings)

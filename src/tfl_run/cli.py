@@ -1,0 +1,42 @@
+"""The `tfl-run` command. It finds the subcommand; `commands/` has their arguments and printing."""
+
+import importlib
+
+import click
+
+from tfl_run.version import __version__
+
+# Each is the `command` of a module in commands/, imported only when it is asked for.
+COMMANDS = ("run", "inspect", "ops")
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"tfl_run.commands.{cmd_name}").command
+        return command
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if args[:1] == ["--debug"]:  # every subcommand takes it
+            args = [*args[1:], "--debug"]
+        if args and args[0] not in (*COMMANDS, "--help", "-h", "--version"):
+            args = ["run", *args]
+        return super().parse_args(ctx, args)
+
+
+@click.group("tfl-run", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="tfl-run")
+def main() -> None:
+    """Run .tflite models with NumPy, and see what happens inside them.
+
+    `run` may be left out:
+
+    \b
+      tfl-run model.tflite --input tokens.npy --top 3
+      tfl-run model.tflite --text "Bonjour" --dump tensors/
+      tfl-run run --help
+    """

@@ -1,0 +1,131 @@
+"""What every subcommand has: one-line errors, and the options that choose kernels."""
+
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import fields
+from functools import wraps
+from typing import Any
+
+import click
+
+from tfl_run.backends import BACKENDS
+from tfl_run.commands.terminal import printable
+from tfl_run.errors import TflRunError
+from tfl_run.limits import Limits
+from tfl_run.ops import plugins
+from tfl_run.ops.registry import Registry
+from tfl_run.settings import ROUNDINGS, Settings
+
+Callback = Callable[..., Any]
+INTERRUPTED, PIPE_CLOSED = 130, 141  # what a shell reports for SIGINT and SIGPIPE
+
+
+class Command(click.Command):
+    """Ends with status 1 and one line, not a traceback, unless `--debug` is given."""
+
+    def __init__(self, *arguments: Any, **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        self.params.append(click.Option(["--debug"], is_flag=True, help="Show tracebacks."))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        debug = ctx.params.pop("debug")
+        try:
+            result = super().invoke(ctx)
+            sys.stdout.flush()
+        except (click.ClickException, click.exceptions.Exit, click.Abort):
+            raise
+        except BrokenPipeError:
+            _abandon_stdout()
+            ctx.exit(PIPE_CLOSED)
+        except KeyboardInterrupt:
+            if debug:
+                raise
+            click.echo("Interrupted", err=True)
+            ctx.exit(INTERRUPTED)
+        except Exception as error:
+            if debug:
+                raise
+            try:
+                sys.stdout.flush()
+            except OSError:
+                _abandon_stdout()
+            raise click.ClickException(printable(_explain(error))) from None
+        return result
+
+
+def _abandon_stdout() -> None:
+    """Python would try to write what is buffered once more as it exits, and complain."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, TflRunError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    if isinstance(error, MemoryError):
+        return "out of memory"
+    return f"unexpected {type(error).__name__}: {error} (--debug shows where)"
+
+
+def with_options(*options: Callable[[Callback], Callback]) -> Callable[[Callback], Callback]:
+    """Several click decorators as one."""
+
+    def decorate(callback: Callback) -> Callback:
+        for option in reversed(options):
+            callback = option(callback)
+        return callback
+
+    return decorate
+
+
+def _limits(ctx: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> Limits:
+    names = [field.name for field in fields(Limits)]
+    chosen = {}
+    for assignment in given:
+        name, _, number = assignment.partition("=")
+        name = name.replace("-", "_")
+        if name not in names or not number.isdecimal():
+            raise click.BadParameter(f"use NAME=N, where NAME is one of {', '.join(names)}")
+        chosen[name] = int(number)
+    return Limits(**chosen)
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+limit_option = click.option(
+    "--limit", "limits", multiple=True, metavar="NAME=N", callback=_limits,
+    help="Change a limit on what the model may ask for.",
+)  # fmt: skip
+plugin_option = click.option(
+    "--plugin", "plugin_files", multiple=True, metavar="FILE.py",
+    help="Add or override operators. Repeatable.",
+)  # fmt: skip
+
+
+def registry_with(plugin_files: tuple[str, ...]) -> Registry:
+    return Registry([plugins.load_file(path) for path in plugin_files])
+
+
+def settings_options(callback: Callback) -> Callback:
+    """Adds the options that make a `Settings`, which the command gets as `settings`."""
+
+    @with_options(
+        plugin_option,
+        click.option("--backend", type=click.Choice(BACKENDS), default="numpy", show_default=True),
+        click.option(
+            "--rounding",
+            type=click.Choice(ROUNDINGS),
+            default="litert",
+            help="Whose integers to match: LiteRT's reference kernels (default) or TFLite Micro's.",
+        ),
+        limit_option,
+    )
+    @wraps(callback)
+    def with_settings(
+        *, plugin_files: tuple[str, ...], backend: str, rounding: Any, limits: Limits, **others: Any
+    ) -> Any:
+        settings = Settings(registry_with(plugin_files), backend, rounding=rounding, limits=limits)
+        return callback(settings=settings, **others)
+
+    return with_settings

@@ -1,0 +1,39 @@
+"""`tfl-run ops`."""
+
+import textwrap
+
+import click
+
+from tfl_run.commands.base import Command, json_option, plugin_option, registry_with
+from tfl_run.commands.terminal import echo, echo_json, width
+
+_NAME_WIDTH = 36
+
+
+@click.command("ops", cls=Command)
+@plugin_option
+@json_option
+def command(plugin_files: tuple[str, ...], as_json: bool) -> None:
+    """List the operators that have a kernel, and their types."""
+    registry = registry_with(plugin_files)
+    operators = [
+        {
+            "name": entry.name,
+            "custom": entry.is_custom,
+            "plugin": (entry.name, entry.is_custom) in registry.added,
+            "types": None if entry.types is None else [str(member) for member in entry.types],
+        }
+        for entry in registry.registrations()
+    ]
+    if as_json:
+        echo_json({"operators": operators})
+        return
+    for is_custom, title in ((False, "builtin"), (True, "custom")):
+        group = [entry for entry in registry.registrations() if entry.is_custom == is_custom]
+        echo(f"{len(group)} {title} operators", bold=True)
+        for entry in group:
+            types = " ".join(map(str, entry.types)) if entry.types else "any type"
+            origin = " (plug-in)" if (entry.name, is_custom) in registry.added else ""
+            line = f"  {entry.name + origin:<{_NAME_WIDTH}} {types}"
+            for part in textwrap.wrap(line, width(), subsequent_indent=" " * (_NAME_WIDTH + 3)):
+                echo(part)

@@ -1,0 +1,107 @@
+"""Text for a terminal or a pipe. All text from a model passes through `printable`."""
+
+import json
+import math
+import os
+import shutil
+import sys
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+import click
+import numpy as np
+
+_GAP = "  "
+_NARROWEST = 12
+
+
+def printable(text: str) -> str:
+    """Control characters as escapes, so that a name cannot drive the terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def echo(text: str = "", *, bold: bool = False) -> None:
+    """Print one line."""
+    encoding = sys.stdout.encoding or "utf-8"
+    text = printable(text).encode(encoding, "backslashreplace").decode(encoding)
+    click.echo(click.style(text, bold=True) if bold and not os.environ.get("NO_COLOR") else text)
+
+
+def note(text: str) -> None:
+    click.echo(f"Note: {printable(text)}", err=True)
+
+
+def width() -> int:
+    """The terminal's, or 80 for a pipe. COLUMNS overrides both."""
+    return max(shutil.get_terminal_size((80, 24)).columns, 40)
+
+
+def shorten(name: str, room: int) -> str:
+    """Converters join fused layers' names with ";", and a name's end says the most."""
+    name = printable(name)
+    if len(name) > room and ";" in name:
+        name = name.partition(";")[0] + ";.."
+    if len(name) <= room:
+        return name
+    head = (room - 2) // 4
+    return f"{name[:head]}..{name[len(name) - (room - 2 - head) :]}"
+
+
+def echo_table(
+    header: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    *,
+    right: Collection[int] = (),
+    elastic: Collection[int] = (),
+    indent: str = "",
+) -> None:
+    """Columns in `right` are aligned to the right; those in `elastic` shrink to fit the width."""
+    cells = [list(header), *([printable(str(cell)) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    excess = len(indent) + sum(widths) + len(_GAP) * (len(widths) - 1) - width()
+    while excess > 0 and elastic:
+        widest = max(elastic, key=widths.__getitem__)
+        if widths[widest] <= _NARROWEST:
+            break
+        widths[widest] -= 1
+        excess -= 1
+    for number, row in enumerate(cells):
+        fitted = (
+            cell.rjust(room) if column in right else shorten(cell, room).ljust(room)
+            for column, (cell, room) in enumerate(zip(row, widths))
+        )
+        echo(indent + _GAP.join(fitted).rstrip(), bold=number == 0)
+
+
+def echo_json(document: Any) -> None:
+    click.echo(json.dumps(jsonable(document), allow_nan=False))
+
+
+def jsonable(value: Any) -> Any:
+    """JSON has no bytes, complex numbers, NaN or infinity. They become strings or pairs."""
+    if isinstance(value, np.ndarray | np.generic):
+        is_plain = value.dtype.kind in "biu" or (
+            value.dtype.kind == "f" and np.isfinite(value).all()
+        )
+        return value.tolist() if is_plain else jsonable(value.tolist())
+    if isinstance(value, Mapping):
+        return {str(jsonable(key)): jsonable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [jsonable(item) for item in value]
+    if isinstance(value, bytes | bytearray):
+        return value.decode(errors="backslashreplace")
+    if isinstance(value, complex):
+        return [jsonable(value.real), jsonable(value.imag)]
+    if isinstance(value, float) and not math.isfinite(value):
+        return json.dumps(value)  # "NaN", "Infinity" or "-Infinity"
+    return value
+
+
+def byte_size(count: float) -> str:
+    for unit in ("B", "KB", "MB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:,.2f} GB"

@@ -1,0 +1,39 @@
+"""One stream of runs through one entry of a program."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from tfl_run.arrays import Array
+from tfl_run.interpreter.program import Program
+from tfl_run.interpreter.step import Observer
+from tfl_run.schema.entry import Entry, find_entry
+
+
+@dataclass(eq=False)
+class Stream:
+    """Holds the state, which a run replaces as a whole. An empty one is that of a fresh load."""
+
+    state: dict[str, Array] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Session:
+    program: Program
+    entry: Entry
+    stream: Stream = field(default_factory=Stream)
+
+    def run(self, inputs: Sequence[Array], observers: Sequence[Observer] = ()) -> dict[str, Array]:
+        """From inputs in order, of the right types, to outputs that belong to the caller."""
+        program, stream = self.program, self.stream
+        outputs, state = program.run(self.entry.subgraph.index, inputs, stream.state, observers)
+        if program.stateful:
+            stream.state = state
+        return {name: value.copy() for name, value in zip(self.entry.outputs, outputs)}
+
+    def through(self, signature: str | None) -> "Session":
+        """Another entry, on the same state."""
+        return replace(self, entry=find_entry(self.program.model, signature))
+
+    def fresh(self) -> "Session":
+        """The same entry, on a new state."""
+        return replace(self, stream=Stream())
