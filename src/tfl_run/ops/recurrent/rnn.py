@@ -1,0 +1,44 @@
+"""The plain recurrent layer: h = activation(W x + R h + bias), in float or hybrid form."""
+
+from collections.abc import Sequence
+
+from tfl_run.arrays import Array
+from tfl_run.ops.kernel import builtin
+from tfl_run.ops.node import Node
+from tfl_run.ops.recurrent.activation import activation_function
+from tfl_run.ops.recurrent.float_sums import FloatSums
+from tfl_run.ops.recurrent.recurrence import Cell, Recurrence, Settings
+from tfl_run.ops.recurrent.slots import Slots
+from tfl_run.schema.types import FLOAT32
+
+
+class RnnCell(FloatSums):
+    def __init__(self, node: Node, slots: Slots, settings: Settings) -> None:
+        super().__init__(node, slots, settings.asymmetric)
+        self.activate = activation_function(settings.activation)
+
+    def step(self, driven: Array, state: Sequence[Array]) -> Sequence[Array]:
+        return (self.activate(self.total(driven, state[0])),)
+
+
+def _slots(first: int, *aux_weights: int) -> Slots:
+    return Slots((first,), (first + 1,), (first + 2,), (first + 3,), aux_weights)
+
+
+@builtin("UNIDIRECTIONAL_SEQUENCE_RNN", inputs=5, types=(FLOAT32,))
+class SequenceRnn(Recurrence):
+    slots: tuple[Slots, ...] = (_slots(1),)
+
+    def make_cell(self, node: Node, slots: Slots) -> Cell:
+        return RnnCell(node, slots, self.settings)
+
+
+@builtin("RNN", inputs=5, types=(FLOAT32,))
+class Rnn(SequenceRnn):
+    rank = 2
+
+
+@builtin("BIDIRECTIONAL_SEQUENCE_RNN", inputs=(9, 12), outputs=(1, 2), types=(FLOAT32,))
+class BidirectionalRnn(SequenceRnn):
+    slots = (_slots(1, 10), _slots(5, 11))
+    aux_input = 9
