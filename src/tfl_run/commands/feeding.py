@@ -27,8 +27,13 @@ class Feed:
     texts: tuple[str, ...]
     random: bool
     seed: int
+    each: bool = False
 
-    def sample(self, session: Session) -> list[Array]:
+    def samples(self, session: Session, quantize: bool | None = None) -> Iterator[list[Array]]:
+        """The inputs of each run."""
+        yield self.sample(session, quantize)
+
+    def sample(self, session: Session, quantize: bool | None = None) -> list[Array]:
         """One value for each of the session's inputs."""
         entry = session.entry
         given: dict[str, Any] = {}
