@@ -2,6 +2,7 @@
 
 import math
 import os
+import struct
 
 import numpy as np
 
@@ -30,12 +31,10 @@ class _Seeded(Kernel):
     def draw(self, call: Call, count: int, blocks_spent: int | None = None) -> Array:
         """The next `count` words. The rest of the last block of four is lost."""
         generator = stored(call, self.key, UINT64.dtype, (3,))
-        if generator is not None:
-            seed, stream, position = generator.tolist()
-        elif any(self.seeds):
-            seed, stream, position = *self.seeds, 0
-        else:
-            seed, stream, position = *np.frombuffer(os.urandom(16), np.uint64).tolist(), 0
+        if generator is None:
+            seeds = self.seeds if any(self.seeds) else struct.unpack("QQ", os.urandom(16))
+            generator = np.array([*seeds, 0], np.uint64)
+        seed, stream, position = generator.tolist()
         blocks = -(-count // 4)
         following = (position + (blocks if blocks_spent is None else blocks_spent)) % 2**64
         call.state[self.key] = np.array([seed, stream, following], np.uint64)

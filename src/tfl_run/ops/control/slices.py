@@ -117,7 +117,7 @@ class Gather(_Slicing):
         strides = [x.strides[axis] for axis in (*self.start_axes, *self.kept_axes)]
         every_slice = as_strided(x, self.view_shape, strides, writeable=False)
         if self.start_axes:
-            gathered = every_slice[tuple(starts)].reshape(self.gathered_shape)
+            gathered: Array = every_slice[tuple(starts)].reshape(self.gathered_shape)
         else:
             gathered = np.broadcast_to(every_slice, self.gathered_shape)
         return gathered.transpose(self.order)

@@ -36,7 +36,7 @@ class Padding:
     def __call__(self, x: Array, filler: Array) -> Array:
         result = np.empty(self.shape, x.dtype)
         result[...] = filler.reshape(())
-        result[(*self.target, ...)] = x[(*self.source, ...)]
+        result[self.target] = x[self.source]
         return result
 
 

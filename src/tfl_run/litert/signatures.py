@@ -1,0 +1,64 @@
+"""A signature as a function from named arrays to named arrays."""
+
+from typing import Any, Protocol
+
+import numpy as np
+
+from tfl_run.litert.details import Details, signature_details
+from tfl_run.litert.errors import InterpreterValueError
+from tfl_run.litert.runtime import Runtime
+
+
+class _Owner(Protocol):
+    """What a runner needs of its `Interpreter`."""
+
+    _runtime: Runtime
+
+    def _get_tensor_details(self, tensor_index: int, subgraph_index: int) -> Details: ...
+
+
+class SignatureRunner:
+    """From `Interpreter.get_signature_runner`. It shares that interpreter's tensors and state."""
+
+    def __init__(self, interpreter: _Owner | None = None, signature_key: str | None = None) -> None:
+        if interpreter is None:
+            raise InterpreterValueError("None interpreter provided.")
+        self._interpreter = interpreter
+        self._runtime = interpreter._runtime
+        model = self._runtime.engine.model
+        subgraphs = {signature.key: signature.subgraph for signature in model.signatures}
+        if signature_key is None or signature_key not in subgraphs:
+            raise InterpreterValueError(
+                f"Invalid signature_key provided: {signature_key!r}; "
+                f"the model has {list(subgraphs)}"
+            )
+        self._subgraph_index = subgraphs[signature_key]
+        names = signature_details(model)[signature_key]
+        self._inputs, self._outputs = names["inputs"], names["outputs"]
+
+    def __call__(self, /, **kwargs: Any) -> dict[str, Any]:
+        """Resize to the inputs' shapes, allocate and run."""
+        if kwargs.keys() != self._inputs.keys():
+            raise InterpreterValueError(
+                f"Invalid inputs for the SignatureDef: it takes {list(self._inputs)} "
+                f"but was given {list(kwargs)}"
+            )
+        runtime = self._runtime
+        workspace = runtime.workspaces[self._subgraph_index]
+        for name, value in kwargs.items():
+            workspace.resize(self._inputs[name], np.shape(value), strict=False)
+        runtime.allocate(workspace)
+        for name, value in kwargs.items():
+            workspace.store(self._inputs[name], value, runtime.state)
+        runtime.invoke(workspace)
+        return {name: workspace.read(index, runtime.state) for name, index in self._outputs.items()}
+
+    def get_input_details(self) -> dict[str, Details]:
+        return self._details(self._inputs)
+
+    def get_output_details(self) -> dict[str, Details]:
+        return self._details(self._outputs)
+
+    def _details(self, indices: dict[str, int]) -> dict[str, Details]:
+        describe = self._interpreter._get_tensor_details
+        return {name: describe(index, self._subgraph_index) for name, index in indices.items()}
