@@ -1,0 +1,109 @@
+"""Functions of two or more operands that work on stored values, with no regard to scales."""
+
+import numpy as np
+
+from tfl_run.arrays import Array
+from tfl_run.ops.kernel import builtin
+from tfl_run.ops.math.elementwise import (
+    FLOATS,
+    QUANTIZED,
+    Elementwise,
+    elementwise,
+    refusing,
+    refusing_zero_divisor,
+)
+from tfl_run.ops.math.tabulation import Function
+from tfl_run.ops.node import Node
+from tfl_run.schema.types import (
+    BOOL,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    INT8,
+    INT16,
+    INT32,
+    INT64,
+    UINT8,
+    UINT16,
+    UINT32,
+    UINT64,
+)
+
+_WORDS = (INT8, UINT8, INT16, UINT16, INT32, UINT32)
+_BITS = (*_WORDS, INT64, UINT64, BOOL)
+_STABLEHLO = (FLOAT32, FLOAT16, FLOAT64, *_BITS)
+
+
+def _right_shift(x: Array, bits: Array) -> Array:
+    """The count is held within the type's width."""
+    shifted: Array = x >> np.asarray(bits.clip(0, 8 * x.itemsize - 1), x.dtype)
+    return shifted
+
+
+Atan2 = elementwise("ATAN2", np.arctan2, (*FLOATS, FLOAT64), inputs=2)
+Maximum = elementwise("MAXIMUM", np.maximum, (*FLOATS, *QUANTIZED, INT32, INT64), inputs=2)
+Minimum = elementwise("MINIMUM", np.minimum, (*FLOATS, *QUANTIZED, INT32, INT64), inputs=2)
+LogicalAnd = elementwise("LOGICAL_AND", np.logical_and, (BOOL,), inputs=2)
+LogicalOr = elementwise("LOGICAL_OR", np.logical_or, (BOOL,), inputs=2)
+BitwiseXor = elementwise("BITWISE_XOR", np.bitwise_xor, _WORDS, inputs=2)
+RightShift = elementwise("RIGHT_SHIFT", _right_shift, _WORDS, inputs=2)
+HloAdd = elementwise("STABLEHLO_ADD", np.add, _STABLEHLO, inputs=2)
+HloMultiply = elementwise("STABLEHLO_MULTIPLY", np.multiply, _STABLEHLO, inputs=2)
+HloMaximum = elementwise("STABLEHLO_MAXIMUM", np.maximum, _STABLEHLO, inputs=2)
+HloMinimum = elementwise("STABLEHLO_MINIMUM", np.minimum, _STABLEHLO, inputs=2)
+HloAnd = elementwise("STABLEHLO_AND", np.bitwise_and, _BITS, inputs=2)
+HloShiftLeft = elementwise("STABLEHLO_SHIFT_LEFT", np.left_shift, (INT8, INT16, INT32), inputs=2)
+
+
+@builtin("POW", inputs=2, types=(FLOAT32, INT32))
+class Pow(Elementwise):
+    def plain(self, node: Node) -> Function:
+        exponent = node.inputs[1].value
+        if exponent is not None and exponent.size == 1 and exponent.ndim <= node.inputs[0].rank:
+            if exponent.item() == 2:  # common, and a product is many times quicker than a power
+                return lambda x, _: x * x
+            if exponent.item() == 3:
+                return lambda x, _: x * x * x
+        return np.power
+
+    def guarded(self, invoke: Function, node: Node) -> Function:
+        if node.inputs[1].type == FLOAT32:
+            return invoke
+        return refusing(invoke, node, 1, lambda y: y < 0, "an integer has no negative powers")
+
+
+@builtin("FLOOR_DIV", inputs=2, types=(FLOAT32, INT8, INT16, INT32))
+class FloorDiv(Elementwise):
+    quantized_types = ()
+
+    def plain(self, node: Node) -> Function:
+        if node.inputs[0].type != FLOAT32:
+            return np.floor_divide
+        return lambda a, b: np.floor(np.divide(a, b, dtype=np.float64)).astype(np.float32)
+
+    def guarded(self, invoke: Function, node: Node) -> Function:
+        return refusing_zero_divisor(invoke, node)
+
+
+@builtin("FLOOR_MOD", inputs=2, types=(FLOAT32, INT8, INT16, INT32, INT64))
+class FloorMod(Elementwise):
+    function = np.remainder
+    quantized_types = ()
+
+    def guarded(self, invoke: Function, node: Node) -> Function:
+        return invoke if node.inputs[1].type == FLOAT32 else refusing_zero_divisor(invoke, node)
+
+
+@builtin("ADD_N", types=(FLOAT32, INT32))
+class AddN(Elementwise):
+    def prepare(self, node: Node) -> None:
+        for x in node.inputs:
+            x.require(shape=node.inputs[0].shape)
+        super().prepare(node)
+
+    @staticmethod
+    def function(first: Array, *others: Array) -> Array:
+        total: Array = first + others[0] if others else first
+        for x in others[1:]:
+            total += x
+        return total

@@ -1,0 +1,176 @@
+"""Activations made of straight pieces: the RELU family, LEAKY_RELU, PRELU and HARD_SWISH."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tfl_run.arithmetic.fixed_point import rounding_shift
+from tfl_run.arithmetic.rounding import clamp, round_half_away
+from tfl_run.arrays import Array
+from tfl_run.errors import InvalidModel, KernelError
+from tfl_run.ops.kernel import builtin
+from tfl_run.ops.math.elementwise import (
+    QUANTIZED,
+    Elementwise,
+    broadcast_shape,
+    require_alike,
+    single,
+)
+from tfl_run.ops.math.rescaling import (
+    centring,
+    multiplier_for,
+    requantizing,
+    scale32,
+    scaling,
+    storing,
+)
+from tfl_run.ops.math.tabulation import Function
+from tfl_run.ops.node import Node, TensorSpec
+from tfl_run.schema.options import Options
+from tfl_run.schema.types import FLOAT32, INT8, INT16, UINT8
+
+_RANGES = {"RELU": (0, np.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}
+_ZERO, _THREE, _SIX, _INFINITY = map(single, (0, 3, 6, np.inf))
+
+
+@builtin("RELU", inputs=1, types=(FLOAT32, *QUANTIZED))
+@builtin("RELU6", inputs=1, types=(FLOAT32, *QUANTIZED))
+@builtin("RELU_N1_TO_1", inputs=1, types=(FLOAT32, *QUANTIZED))
+@builtin("RELU_0_TO_1", inputs=1, types=(FLOAT32, *QUANTIZED))
+class Relu(Elementwise):
+    clamp: tuple[float, float]
+    """In the output's stored values."""
+
+    def plain(self, node: Node) -> Function:
+        self.clamp = _RANGES[node.name]
+        low, high = map(single, self.clamp)
+        return lambda x: x.clip(low, high)  # quicker than even one `maximum` with a scalar
+
+    def quantized(self, node: Node) -> Function:
+        x, output = node.inputs[0], node.outputs[0]
+        if node.name == "RELU6" and node.rounding == "micro":  # which keeps the input's scale
+            output = x
+        steps = round_half_away(np.array(_RANGES[node.name], np.float32) / scale32(output))
+        bounds = np.iinfo(output.dtype)
+        low, high = map(int, clamp(steps + output.zero_point, bounds.min, bounds.max))
+        self.clamp = low, high
+        self.multiplier = multiplier_for(scale32(x) / scale32(output), output)
+        return requantizing(x, self.multiplier, output, (low, high))
+
+
+def _leak(x: Array, slope: Array) -> Array:
+    """x above zero, slope * x below. A `where` would take several times as long."""
+    above = x.clip(_ZERO, _INFINITY)
+    below: Array = x.clip(-np.inf, _ZERO)
+    below *= slope
+    below += above
+    return below
+
+
+def _leak_gently(x: Array, slope: Array) -> Array:
+    """The same for slopes up to 1, where the wanted piece is the higher one."""
+    sloped: Array = x * slope
+    return np.maximum(sloped, x, out=sloped)
+
+
+def _leaking(slopes: Array | None) -> Function:
+    is_gentle = slopes is not None and slopes.max() <= 1 and slopes.all()  # inf * 0 is no number
+    return _leak_gently if is_gentle else _leak
+
+
+@builtin("LEAKY_RELU", inputs=1, types=(FLOAT32, *QUANTIZED))
+class LeakyRelu(Elementwise):
+    def init(self, options: Options) -> None:
+        self.alpha = options.number("alpha", 0.0)
+
+    def plain(self, node: Node) -> Function:
+        slope = single(self.alpha)
+        leak = _leaking(slope)
+        return lambda x: leak(x, slope)
+
+    def quantized(self, node: Node) -> Function:
+        x, output = node.inputs[0], node.outputs[0]
+        slope = scale32(x) * np.float32(abs(self.alpha)) / scale32(output)
+        above = scaling(multiplier_for(scale32(x) / scale32(output), output))
+        below = scaling(multiplier_for(slope, output))
+        centre, store, sign = centring(x), storing(output), -1 if self.alpha < 0 else 1
+
+        def leak(stored: Array) -> Array:
+            value = centre(stored)
+            return store(np.where(value >= 0, above(value), sign * below(value)))
+
+        return leak
+
+
+@builtin("PRELU", inputs=2, types=(FLOAT32, *QUANTIZED))
+class Prelu(Elementwise):
+    def check_types(self, inputs: Sequence[TensorSpec], output: TensorSpec) -> None:
+        x, alpha = inputs
+        require_alike(x, output)
+        alpha.require(type=INT8 if x.type == INT16 else x.type)
+        if broadcast_shape(inputs) != x.shape:
+            raise KernelError(f"{alpha} has shape {list(alpha.shape)}, larger than {list(x.shape)}")
+
+    def plain(self, node: Node) -> Function:
+        return _leaking(node.inputs[1].value)
+
+    def quantized(self, node: Node) -> Function:
+        (x, alpha), output = node.inputs, node.outputs[0]
+        real = np.float64 if node.rounding == "micro" else np.float32
+        above = scaling(multiplier_for(real(x.scale) / real(output.scale), output))
+        slope = real(x.scale) * real(alpha.scale) / real(output.scale)
+        below = scaling(multiplier_for(slope, output))
+        centre, centre_alpha, store = centring(x), centring(alpha), storing(output)
+
+        def leak(stored: Array, slopes: Array) -> Array:
+            value = centre(stored)
+            return store(np.where(value >= 0, above(value), below(value * centre_alpha(slopes))))
+
+        return leak
+
+
+@builtin("HARD_SWISH", inputs=1, types=(FLOAT32, INT8, UINT8))
+class HardSwish(Elementwise):
+    """x times a gate that rises from 0 at x = -3 to 1 at x = 3."""
+
+    @staticmethod
+    def function(x: Array) -> Array:
+        gate: Array = x + _THREE
+        gate.clip(_ZERO, _SIX, out=gate)
+        gate *= x
+        gate /= _SIX
+        return gate
+
+    def quantized(self, node: Node) -> Function:
+        """All in 16 bits, on an input that has gained seven."""
+        x, output = node.inputs[0], node.outputs[0]
+        fine_scale = scale32(x) / np.float32(128)
+        to_output, output_shift = _short_multiplier(fine_scale / scale32(output), output)
+        to_gate, gate_shift = _short_multiplier(fine_scale / np.float32(3 / 32768), x)
+        if output_shift > 0:
+            raise InvalidModel(f"the scale of {output} must be above 1/128 of the scale of {x}")
+        centre, store = centring(x), storing(output)
+
+        def swish(stored: Array) -> Array:
+            fine = centre(stored) << 7
+            # x / 3 in Q0.15. The last bit of a left shift waits until after the product.
+            third = _multiply16(_saturate16(fine << max(gate_shift - 1, 0)), to_gate)
+            third = _saturate16(2 * third) if gate_shift > 0 else rounding_shift(third, -gate_shift)
+            product = ((third + 2**15) >> 1) * _multiply16(fine, to_output)
+            towards_zero = np.sign(product) * (np.abs(product) >> 15)
+            return store(rounding_shift(towards_zero, -output_shift))
+
+        return swish
+
+
+def _short_multiplier(real: np.float32, subject: TensorSpec) -> tuple[int, int]:
+    significand, shift = map(int, multiplier_for(real, subject))
+    return min((significand + 2**15) >> 16, 32767), shift
+
+
+def _multiply16(a: Array, b: int) -> Array:
+    return (a * b + 2**14) >> 15
+
+
+def _saturate16(x: Array) -> Array:
+    return clamp(x, -32768, 32767)
