@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from tfl_run.arrays import Array
 from tfl_run.errors import InvalidModel, KernelError
 from tfl_run.ops.node import Node, TensorSpec
 from tfl_run.schema.reader import MAX_RANK
-from tfl_run.schema.types import INT16, INT32, INT64
+from tfl_run.schema.types import BOOL, INT8, INT16, INT32, INT64
 
-INDEX_TYPES = (INT32, INT64)
+INDEX_TYPES = (INT8, INT16, INT32, INT64)
 RANK_1_OR_MORE = range(1, MAX_RANK + 1)
 
 
@@ -40,7 +42,7 @@ def require_same_scaling(spec: TensorSpec, other: TensorSpec) -> None:
 
 def integers(node: Node, position: int, shape: Sequence[int] | None = None) -> Array:
     """The value of an input that holds sizes, axes or offsets."""
-    spec = node.inputs[position].require(type=(INT16, *INDEX_TYPES))
+    spec = node.inputs[position].require(type=INDEX_TYPES)
     if shape is not None:
         spec.require(shape=tuple(shape))
     return node.value(position)
@@ -55,6 +57,23 @@ def integer_list(node: Node, position: int, count: int | None = None) -> list[in
     return values
 
 
+def sizes(node: Node, position: int, count: int | None = None, least: int = 0) -> list[int]:
+    """A vector of integers, none of which is below `least`."""
+    values = integer_list(node, position, count)
+    if min(values, default=least) < least:
+        raise KernelError(f"{node.inputs[position]} is {values}, but none may be below {least}")
+    return values
+
+
+def margins(node: Node, position: int, axes: int) -> list[tuple[int, int]]:
+    """How much to add or remove before and after each of so many axes."""
+    spec = node.inputs[position].require(type=(*INDEX_TYPES, BOOL), shape=(axes, 2))
+    pairs = node.value(position).astype(np.int64).tolist()
+    if any(min(pair) < 0 for pair in pairs):
+        raise KernelError(f"{spec} is {pairs}, but none may be below 0")
+    return [(before, after) for before, after in pairs]
+
+
 def require_single(spec: TensorSpec) -> TensorSpec:
     if spec.size != 1:
         raise KernelError(f"{spec} has shape {list(spec.shape)}; it must hold a single value")
@@ -64,6 +83,29 @@ def require_single(spec: TensorSpec) -> TensorSpec:
 def integer(node: Node, position: int) -> int:
     require_single(node.inputs[position])
     return int(integers(node, position).item())
+
+
+def zero(spec: TensorSpec) -> Array:
+    """The stored value that stands for nothing: 0, the zero point, or an empty string."""
+    if spec.dtype.hasobject:
+        return np.array(b"", object)
+    is_quantized = spec.dtype.kind in "iu" and spec.dtype.itemsize <= 2
+    return np.array(spec.zero_point if is_quantized else 0, spec.dtype)
+
+
+def filled(shape: Sequence[int], value: Array) -> Array:
+    """`np.full` for a single value in an array, without its argument handling."""
+    result = np.empty(shape, value.dtype)
+    result[...] = value.reshape(())
+    return result
+
+
+def resize_or_finish(node: Node, shape: Sequence[int]) -> bool:
+    """Resize the only output. If it is empty, give it too and say so: no work is left."""
+    node.resize_output(0, shape)
+    if 0 in shape:
+        node.set_output(0, np.empty(shape, node.outputs[0].dtype))
+    return 0 in shape
 
 
 def replaced(shape: Sequence[int], axis: int, *sizes: int) -> tuple[int, ...]:

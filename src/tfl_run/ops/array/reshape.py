@@ -1,13 +1,16 @@
-"""Operators that give the same values another shape."""
+"""Operators that give the same values another shape, or the same bytes another type."""
 
 import math
 
+from tfl_run.arrays import Array, Shape
 from tfl_run.errors import KernelError
-from tfl_run.ops.array.operands import integer_list, moved
+from tfl_run.ops.array.operands import integer, integer_list, moved
+from tfl_run.ops.indexing import resolve_axis
 from tfl_run.ops.kernel import Kernel, builtin
 from tfl_run.ops.node import Node
+from tfl_run.schema import buffers
 from tfl_run.schema.options import Options
-from tfl_run.schema.types import INT32
+from tfl_run.schema.types import BFLOAT16, BOOL, INT32, TensorType
 
 
 class Reshaping(Kernel):
@@ -36,7 +39,7 @@ class Reshape(Reshaping):
             source, wanted = None, list(self.options.integers("new_shape", ()))
             if wanted == [0]:  # how the oldest converters wrote a scalar's shape
                 wanted = []
-        shape = _fit(wanted, x.size)
+        shape = _fit(wanted, x.shape)
         if shape is not None:
             return shape
         problem = f"{x} has shape {list(x.shape)}, which does not fit the shape {wanted}"
@@ -49,11 +52,71 @@ class Reshape(Reshaping):
         )
 
 
-def _fit(wanted: list[int], size: int) -> list[int] | None:
-    """The shape of `size` elements that `wanted` describes, where one -1 stands for the rest."""
+def _fit(wanted: list[int], given: Shape) -> list[int] | None:
+    """`wanted`, if it has as many elements as `given`. One -1 stands for the rest."""
     if min(wanted, default=0) < -1 or wanted.count(-1) > 1:
         raise KernelError(f"{wanted} is no shape: one size may be -1, and none less")
     if -1 in wanted:
-        rest = size // (-math.prod(wanted) or 1)
+        # Between two empty shapes, the sizes other than 0 decide.
+        total = math.prod(filter(None, given) if 0 in wanted else given)
+        rest = total // -math.prod(filter(None, wanted))
         wanted = [rest if length == -1 else length for length in wanted]
-    return wanted if math.prod(wanted) == size else None
+    return wanted if math.prod(wanted) == math.prod(given) else None
+
+
+@builtin("SQUEEZE", inputs=1)
+class Squeeze(Reshaping):
+    def init(self, options: Options) -> None:
+        self.axes = options.integers("squeeze_dims", ())
+
+    def output_shape(self, node: Node) -> list[int]:
+        x = node.inputs[0]
+        if not self.axes:
+            return [size for size in x.shape if size != 1]
+        axes = {resolve_axis(axis, x.rank) for axis in self.axes}
+        for axis in axes:
+            if x.shape[axis] != 1:
+                raise KernelError(f"{x} has shape {list(x.shape)}, so axis {axis} is not of size 1")
+        return [size for axis, size in enumerate(x.shape) if axis not in axes]
+
+
+@builtin("EXPAND_DIMS", inputs=2)
+class ExpandDims(Reshaping):
+    def output_shape(self, node: Node) -> list[int]:
+        shape = node.inputs[0].shape
+        axis = resolve_axis(integer(node, 1), len(shape) + 1)
+        return [*shape[:axis], 1, *shape[axis:]]
+
+
+@builtin("DENSIFY", inputs=1)
+class Densify(Reshaping):
+    """The loader has already expanded the sparse constant."""
+
+    def output_shape(self, node: Node) -> list[int]:
+        return list(node.inputs[0].shape)
+
+
+_WHOLE_BYTES = (*(t for t in TensorType if t.bits == 8 * t.dtype.itemsize), BFLOAT16)
+
+
+@builtin("BITCAST", inputs=1, types=_WHOLE_BYTES)
+class Bitcast(Kernel):
+    """A wider type consumes the last axis, and a narrower one adds an axis."""
+
+    def prepare(self, node: Node) -> None:
+        x, output = node.inputs[0], node.outputs[0].require(type=_WHOLE_BYTES)
+        self.source, self.target, self.shape = x.type, output.type, x.shape
+        if x.type.bits > output.type.bits:
+            self.shape = (*x.shape, x.type.bits // output.type.bits)
+        elif x.type.bits < output.type.bits:
+            self.shape = x.shape[:-1]
+            x.require(shape=(*self.shape, output.type.bits // x.type.bits))
+        node.resize_output(0, self.shape)
+        held_as_stored = not {x.type, output.type} & {BFLOAT16, BOOL}
+        self.invoke = self._view if held_as_stored else self._through_bytes
+
+    def _view(self, x: Array) -> Array:
+        return x.ravel().view(self.target.dtype).reshape(self.shape)
+
+    def _through_bytes(self, x: Array) -> Array:
+        return buffers.decode(memoryview(buffers.encode(x, self.source)), self.target, self.shape)

@@ -1,0 +1,59 @@
+"""Operators that act on a condition."""
+
+import numpy as np
+
+from tfl_run.arrays import Array, Shape
+from tfl_run.ops.array.operands import RANK_1_OR_MORE, moved
+from tfl_run.ops.array.shapes import broadcast
+from tfl_run.ops.kernel import Kernel, builtin
+from tfl_run.ops.node import Node, TensorSpec
+from tfl_run.schema.types import BOOL, FLOAT32, INT8, INT32, INT64, UINT8, UINT32
+
+
+@builtin("SELECT_V2", inputs=3)
+class SelectV2(Kernel):
+    def prepare(self, node: Node) -> None:
+        condition, x = node.inputs[0].require(type=BOOL), moved(node, 1)
+        y, output = node.inputs[2].require(type=x.type), node.outputs[0]
+        self.condition_shape = condition.shape
+        if condition.size == x.size == y.size == output.size == 1:
+            # Converters mix scalars with vectors of one; LiteRT keeps the shape in the file.
+            self.shape = output.shape
+        else:
+            self.shape = self.align(condition, x, y)
+        node.resize_output(0, self.shape)
+
+    def align(self, *operands: TensorSpec) -> Shape:
+        """The output's shape."""
+        return broadcast({spec: spec.shape for spec in operands})
+
+    def invoke(self, condition: Array, x: Array, y: Array) -> Array:
+        return np.where(condition.reshape(self.condition_shape), x, y).reshape(self.shape)
+
+
+@builtin("SELECT", inputs=3)
+class Select(SelectV2):
+    """Nothing broadcasts, except that the condition may be one value, or one for each row."""
+
+    def align(self, *operands: TensorSpec) -> Shape:
+        condition, x, y = operands
+        y.require(shape=x.shape)
+        if condition.rank:
+            condition.require(shape=x.shape[:1] if condition.rank == 1 else x.shape)
+        self.condition_shape = condition.shape + (1,) * (x.rank - condition.rank)
+        return x.shape
+
+
+@builtin("WHERE", inputs=1, types=(BOOL, FLOAT32, INT8, UINT8, INT32, UINT32, INT64))
+class Where(Kernel):
+    """The coordinates of each value other than 0."""
+
+    def prepare(self, node: Node) -> None:
+        node.inputs[0].require(rank=RANK_1_OR_MORE)
+        self.output = node.outputs[0].require(type=INT64)
+        self.reserve = node.reserve
+        node.mark_dynamic(0)
+
+    def invoke(self, condition: Array) -> Array:
+        self.reserve((int(np.count_nonzero(condition)), condition.ndim), np.int64, self.output)
+        return np.array(condition.nonzero(), np.int64).T
