@@ -7,7 +7,7 @@ from tfl_run.errors import KernelError
 from tfl_run.ops.array.operands import integer, integer_list, moved
 from tfl_run.ops.indexing import resolve_axis
 from tfl_run.ops.kernel import Kernel, builtin
-from tfl_run.ops.node import Node
+from tfl_run.ops.node import Node, TensorSpec
 from tfl_run.schema import buffers
 from tfl_run.schema.options import Options
 from tfl_run.schema.types import BFLOAT16, BOOL, INT32, TensorType
@@ -39,23 +39,30 @@ class Reshape(Reshaping):
             source, wanted = None, list(self.options.integers("new_shape", ()))
             if wanted == [0]:  # how the oldest converters wrote a scalar's shape
                 wanted = []
+        if min(wanted, default=0) < -1 or wanted.count(-1) > 1:
+            origin = _origin(source)
+            raise KernelError(f"{wanted} in {origin} is no shape: one size may be -1, none less")
         shape = _fit(wanted, x.shape)
         if shape is not None:
             return shape
         problem = f"{x} has shape {list(x.shape)}, which does not fit the shape {wanted}"
-        if source is not None and source.tensor.buffer is None:
-            raise KernelError(f"{problem} in {source}")
-        origin = "the option 'new_shape'" if source is None else f"the constant {source}"
-        raise KernelError(
-            f"{problem} in {origin}; the model has this size fixed, so its inputs cannot be "
-            "resized (a batch can be run sample by sample with --each)"
-        )
+        problem += f" in {_origin(source)}"
+        if source is None or source.tensor.buffer is not None:
+            problem += (
+                "; the model has this size fixed, so its inputs cannot be resized "
+                "(a batch can be run sample by sample with --each)"
+            )
+        raise KernelError(problem)
+
+
+def _origin(source: TensorSpec | None) -> str:
+    if source is None:
+        return "the option 'new_shape'"
+    return str(source) if source.tensor.buffer is None else f"the constant {source}"
 
 
 def _fit(wanted: list[int], given: Shape) -> list[int] | None:
     """`wanted`, if it has as many elements as `given`. One -1 stands for the rest."""
-    if min(wanted, default=0) < -1 or wanted.count(-1) > 1:
-        raise KernelError(f"{wanted} is no shape: one size may be -1, and none less")
     if -1 in wanted:
         # Between two empty shapes, the sizes other than 0 decide.
         total = math.prod(filter(None, given) if 0 in wanted else given)
