@@ -3,15 +3,49 @@
 The quantised values come back as whole numbers in float32, ready for a BLAS product.
 """
 
+import math
+
 import numpy as np
 
 from tfl_run.arithmetic.rounding import clamp, round_half_away
 from tfl_run.arrays import Array
 
+# Rounding ties away from zero depends only on trunc(2x). A negative index counts from the end.
+_HALVES = np.concatenate([np.arange(512), np.arange(-512, 0)])
+_ROUNDED = clamp(round_half_away(_HALVES / 2), -128, 127).astype(np.float32)
+
 
 def quantize_rows(rows: Array, asymmetric: bool) -> tuple[Array, Array]:
     """For a float32 matrix: `q - zero_point`, and each row's float32 scale as a column."""
+    if len(rows) == 1 and rows.size:
+        steps, scale = quantize_row(rows, asymmetric)
+        return steps, np.array(scale, np.float32, ndmin=2)
     return _asymmetric(rows) if asymmetric else _symmetric(rows)
+
+
+def quantize_row(row: Array, asymmetric: bool) -> tuple[Array, float]:
+    """The same for one row that is not empty, in a third of the NumPy calls.
+
+    A quotient of float32 values may be formed in float64: rounding it again does no harm.
+    """
+    low, high = min(row.item(row.argmin()), 0.0), max(row.item(row.argmax()), 0.0)
+    if not 1e-30 < high - low < 1e30:  # zeros, or values that the table's indices cannot hold
+        steps, scales = (_asymmetric if asymmetric else _symmetric)(row.reshape(1, -1))
+        return steps.reshape(row.shape), scales.item()
+    if not asymmetric:
+        largest = max(high, -low)
+        halves = row * (254 / largest)
+        return _ROUNDED.take(halves.astype(np.intp)), float(np.float32(largest / 127))
+    scale = (high - low) / 255
+    below, above = low / scale, high / scale
+    exact = -128 - below if 128 - below < 127 + above else 127 - above
+    zero_point = math.copysign((int(2 * abs(exact)) + 1) // 2, exact)
+    scale = float(np.float32(scale))
+    halves = row * (2 / scale)
+    halves += 2 * zero_point
+    steps = _ROUNDED.take(halves.astype(np.intp))
+    steps -= zero_point
+    return steps, scale
 
 
 def _symmetric(rows: Array) -> tuple[Array, Array]:
