@@ -94,7 +94,7 @@ def differential(*operators):
                     raise AssertionError(f"Draw({seed}): {_describe(case)}\n{error}") from error
             assert len(refusals) <= draws / 3, f"LiteRT refused too many: {set(refusals)}"
 
-        test.operators = operators
+        test.operators, test.make_case = operators, make_case
         return test
 
     return decorate

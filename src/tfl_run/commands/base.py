@@ -114,6 +114,12 @@ def settings_options(callback: Callback) -> Callback:
         plugin_option,
         click.option("--backend", type=click.Choice(BACKENDS), default="numpy", show_default=True),
         click.option(
+            "--threads",
+            type=click.IntRange(min=1),
+            default=1,
+            help="For the jit back end's large layers.",
+        ),
+        click.option(
             "--rounding",
             type=click.Choice(ROUNDINGS),
             default="litert",
@@ -122,10 +128,9 @@ def settings_options(callback: Callback) -> Callback:
         limit_option,
     )
     @wraps(callback)
-    def with_settings(
-        *, plugin_files: tuple[str, ...], backend: str, rounding: Any, limits: Limits, **others: Any
-    ) -> Any:
-        settings = Settings(registry_with(plugin_files), backend, rounding=rounding, limits=limits)
-        return callback(settings=settings, **others)
+    def with_settings(**given: Any) -> Any:
+        registry = registry_with(given.pop("plugin_files"))
+        choices = (given.pop(name) for name in ("backend", "threads", "rounding", "limits"))
+        return callback(settings=Settings(registry, *choices), **given)
 
     return with_settings

@@ -141,6 +141,8 @@ class Binding:
         if given := _given_outputs(node):
             return constant(given)
         if not self.trusted:
+            if not hasattr(kernel, "invoke"):
+                raise KernelError("the kernel has no invoke method")
             return checked(kernel.invoke, node)
         if not all(node.output_shapes.values()):  # a scalar or a dynamic output
             return returning_arrays(kernel.invoke, node)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -66,7 +66,9 @@ def make_plan(
                     specs[index] = spec
             if values is not None:
                 folded.add(operator.index)
-                step = replace(step, invoke=constant(values), takes_call=False, kernel=None)
+                step = Step(
+                    operator, constant(values), step.inputs, step.outputs, backend="constant"
+                )
             steps.append(step)
     for index in subgraph.outputs:
         spec_of(index)

@@ -27,6 +27,7 @@ class Step:
     """With `kernel`: what `prepare` saw and made. None when that is left to run time."""
     kernel: Kernel | None = None
     backend: str = "numpy"
+    """What runs it. "constant" is for outputs that were worked out while planning."""
     merged: tuple[Operator, ...] = ()
     """Every operator that it runs, when a back end has made one step of several."""
 

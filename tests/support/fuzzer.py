@@ -1,0 +1,107 @@
+"""Load, describe, prepare and run damaged models. Each must end in a result or in our own error.
+
+    PYTHONPATH=tests python -m support.fuzzer --models 100000
+
+A NumPy or Python exception that the executor merely wrapped counts as a failure.
+"""
+
+import argparse
+import importlib.util
+import signal
+import time
+import traceback
+from collections import Counter
+
+import numpy as np
+
+from support.command import TEXT_MODEL, TOKENS_MODEL
+from support.draw import Draw
+from support.mutations import mutate
+from support.shared import ROOT, SHARED
+from tfl_run import KernelError, LimitExceeded, Limits, TflRunError
+from tfl_run.files.random_inputs import random_input
+from tfl_run.schema.describe import describe_model
+from tfl_run.schema.source import read_model
+from tfl_run.settings import Settings
+
+# Lower than the defaults, so that what they allow fits the caps below.
+LIMITS = Limits(tensor_bytes=2**22, loop_iterations=2000)
+MEMORY_CAP, SECONDS_CAP = 2 * 10**9, 10
+LARGEST_ORIGINAL = 64_000
+
+
+def originals():
+    """Small recorded models, and a few drawn cases from every differential test."""
+    paths = [path for path in SHARED.glob("**/*.tflite") if path.stat().st_size < LARGEST_ORIGINAL]
+    found = [path.read_bytes() for path in sorted([*paths, TEXT_MODEL, TOKENS_MODEL])]
+    for path in sorted((ROOT / "tests/ops").rglob("test_*.py")):
+        spec = importlib.util.spec_from_file_location(path.stem, path)
+        spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+        for test in vars(module).values():
+            for name in getattr(test, "operators", ()) if hasattr(test, "make_case") else ():
+                found += [test.make_case(Draw(seed), name).content for seed in range(6)]
+    return found
+
+
+def exercise(content, backend):
+    """The name of the outcome. Raises whatever we did not raise on purpose."""
+    try:
+        model = read_model(content)
+        describe_model(model)
+        session = Settings(backend=backend, limits=LIMITS).open(model)
+        generator = np.random.default_rng(0)
+        inputs = [random_input(t, generator, LIMITS) for t in session.entry.inputs.values()]
+        for _ in range(1 + session.program.stateful):
+            outputs = session.run(inputs)
+        for name, tensor in session.entry.outputs.items():
+            assert outputs[name].dtype == tensor.type.dtype, f"a wrong type from {_last(model)}"
+    except TflRunError as error:
+        if isinstance(error, KernelError | LimitExceeded) and error.__cause__ is not None:
+            raise error.__cause__ from None
+        return type(error).__name__
+    return "result"
+
+
+def _last(model):
+    return [operator.name for operator in model.subgraphs[0].operators[-1:]]
+
+
+def mutant(seeds, number):
+    return mutate(Draw([1, number]).choice(*seeds), number)
+
+
+def _out_of_time(*_):
+    raise TimeoutError(f"over {SECONDS_CAP} s")
+
+
+def main():
+    import resource
+
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--models", type=int, default=10_000)
+    parser.add_argument("--first", type=int, default=0, help="the first model's number, its seed")
+    parser.add_argument("--backend", default="numpy")
+    arguments = parser.parse_args()
+    seeds, outcomes, faults, slowest = originals(), Counter(), Counter(), 0
+    resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
+    signal.signal(signal.SIGALRM, _out_of_time)
+    for number in range(arguments.first, arguments.first + arguments.models):
+        content, start = mutant(seeds, number), time.perf_counter()
+        signal.alarm(SECONDS_CAP)
+        try:
+            outcomes[exercise(content, arguments.backend)] += 1
+        except Exception as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            ours = [frame for frame in frames if "tfl_run" in frame.filename] or frames
+            place = f"{ours[-1].filename.rpartition('tfl_run/')[2]}:{ours[-1].lineno}"
+            faults[place] += 1
+            if faults[place] == 1:
+                print(f"model {number}: {place}: {error!r:.160}", flush=True)
+        signal.alarm(0)
+        slowest = max(slowest, time.perf_counter() - start)
+    print(f"{dict(outcomes)}; {faults.total()} faults; the slowest took {slowest:.1f} s")
+    raise SystemExit(bool(faults))
+
+
+if __name__ == "__main__":
+    main()
