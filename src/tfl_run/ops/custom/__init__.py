@@ -1,9 +1,23 @@
-"""Custom operators that published models use."""
+"""Custom operators that published models use, and the builtins for boxes and text beside them."""
 
 CATALOGUE = {
+    "argmax_pool": "MaxPoolingWithArgmax2D MaxUnpooling2D",
+    "attention": (
+        "odml.scaled_dot_product_attention odml.update_external_kv_cache odml.update_kv_cache"
+    ),
+    "audio": "AudioSpectrogram Mfcc",
     "detection": "TFLite_Detection_PostProcess",
     "embedding": "EmbeddingLookup KmeansEmbeddingLookup",
+    "flex": "FlexErf FlexSoftplus",
     "layer_norm": "LayerNorm LAYER_NORM",
     "ngram_hash": "NGramHash",
     "non_max_suppression": "NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5",
+    "sequence_pooling": "ExpectedValueOp PoolingOp",
+    "signal_filter_bank": (
+        "SignalFilterBank SignalFilterBankSquareRoot SignalFilterBankSpectralSubtraction "
+        "SignalPCAN SignalFilterBankLog"
+    ),
+    "signal_spectrum": "SignalWindow SignalFftAutoScale SignalRfft SignalEnergy",
+    "string_projection": "SEQUENCE_STRING_PROJECTION SEQUENCE_STRING_PROJECTION_V2",
+    "text": "SKIP_GRAM LSH_PROJECTION",
 }

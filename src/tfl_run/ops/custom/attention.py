@@ -1,0 +1,141 @@
+"""The `odml.*` operators of on-device language models: attention, and its key and value caches.
+
+Tensors are [batch, position, head, depth].
+"""
+
+import math
+
+import numpy as np
+
+from tfl_run.arrays import Array, Shape
+from tfl_run.errors import KernelError
+from tfl_run.ops.control.checks import stored
+from tfl_run.ops.indexing import check_indices
+from tfl_run.ops.kernel import Kernel, custom
+from tfl_run.ops.node import Call, Node, TensorSpec
+from tfl_run.schema.options import Options
+from tfl_run.schema.types import FLOAT32, INT32, INT64, TensorType
+
+
+@custom("odml.scaled_dot_product_attention", inputs=4, outputs=1, types=(FLOAT32,))
+class Attention(Kernel):
+    """softmax(scale * query . key + mask) . value. Neighbouring query heads may share a key."""
+
+    def init(self, options: Options) -> None:
+        self.scale = options.number("scale", 0.0)
+
+    def prepare(self, node: Node) -> None:
+        query, key, value, mask = (spec.require(type=FLOAT32, rank=4) for spec in node.inputs)
+        batch, queries, heads, depth = query.shape
+        key_batch, keys, groups, _ = key.shape
+        key.require(shape=(1 if key_batch == 1 else batch, keys, groups, depth))
+        value.require(shape=(key_batch, keys, groups, value.shape[3]))
+        if 0 in (keys, groups, depth) or heads % groups:
+            raise KernelError(f"{key} of shape {list(key.shape)} cannot serve {heads} query heads")
+        self.scores_shape = (batch, heads, queries, keys)
+        if any(size not in (1, full) for size, full in zip(mask.shape, self.scores_shape)):
+            raise KernelError(
+                f"{mask} has shape {list(mask.shape)}; it must broadcast to "
+                f"{list(self.scores_shape)}"
+            )
+        node.reserve(self.scores_shape, np.float32)
+        # The queries of a group's heads stand in one matrix, so that keys need no repeating.
+        self.grouped_shape = (batch, groups, heads // groups * queries)
+        self.factor = np.float32(self.scale if self.scale > 0 else 1 / math.sqrt(depth))
+        node.outputs[0].require(type=FLOAT32)
+        node.resize_output(0, (batch, queries, heads, value.shape[3]))
+
+    def invoke(self, query: Array, key: Array, value: Array, mask: Array) -> Array:
+        rows = (query * self.factor).swapaxes(1, 2).reshape(*self.grouped_shape, key.shape[3])
+        scores = (rows @ key.transpose(0, 2, 3, 1)).reshape(self.scores_shape)
+        scores += mask
+        scores -= np.maximum.reduce(scores, axis=-1, keepdims=True)
+        np.exp(scores, out=scores)
+        scores /= np.add.reduce(scores, axis=-1, keepdims=True)
+        mixed: Array = scores.reshape(*self.grouped_shape, key.shape[1]) @ value.swapaxes(1, 2)
+        return mixed.reshape(*self.scores_shape[:3], value.shape[3]).swapaxes(1, 2)
+
+
+def _entry_shape(
+    positions: TensorSpec, position_type: TensorType, key: TensorSpec, value: TensorSpec
+) -> Shape:
+    """Check the entries that are to be written, and return the heads and depth of one."""
+    (count,) = positions.require(type=position_type, rank=1).shape
+    key.require(type=FLOAT32, rank=4).require(shape=(1, count, *key.shape[2:]))
+    value.require(type=FLOAT32, shape=key.shape)
+    return key.shape[2:]
+
+
+def _resize_caches(node: Node, shape: Shape) -> None:
+    for position, output in enumerate(node.outputs):
+        output.require(type=FLOAT32)
+        node.resize_output(position, shape)
+
+
+@custom("odml.update_external_kv_cache", inputs=5, outputs=2, types=(FLOAT32,))
+class UpdateExternalCache(Kernel):
+    """Writes entries into caches that the caller holds. A falling position starts the padding."""
+
+    def prepare(self, node: Node) -> None:
+        keys, values, self.positions, key, value = node.inputs
+        entry = _entry_shape(self.positions, INT32, key, value)
+        keys.require(rank=4).require(shape=(max(keys.shape[0], 1), keys.shape[1], *entry))
+        values.require(type=FLOAT32, shape=keys.shape)
+        _resize_caches(node, keys.shape)
+
+    def invoke(
+        self, keys: Array, values: Array, positions: Array, key: Array, value: Array
+    ) -> tuple[Array, Array]:
+        falls = (np.diff(positions.astype(np.int64), prepend=-1) < 0).nonzero()[0]
+        positions = positions[: falls[0]] if len(falls) else positions
+        check_indices(positions, keys.shape[1], self.positions, "slot", "the cache's slots")
+        keys, values = keys.copy(), values.copy()
+        keys[0, positions] = key[0, : len(positions)]
+        values[0, positions] = value[0, : len(positions)]
+        return keys, values
+
+
+@custom("odml.update_kv_cache", inputs=3, outputs=2, types=(FLOAT32,), typed_input=1)
+class UpdateCache(Kernel):
+    """Writes entries from the first given position on. A full cache drops its oldest ones.
+
+    All operators of one layer share its cache, so that one signature decodes what another filled.
+    """
+
+    stateful = True
+
+    def init(self, options: Options) -> None:
+        self.slots = max(options.integer("kv_cache_max", 0), 0) or 2048
+        layers = max(options.integer("num_layers", 0), 0) or 32
+        layer = max(options.integer("layer_index", 0, maximum=layers - 1), 0)
+        self.cache_keys = f"layer {layer} key cache", f"layer {layer} value cache"
+        self.start_key = f"layer {layer} cache start"
+
+    def prepare(self, node: Node) -> None:
+        self.positions, key, value = node.inputs
+        self.shape = (1, self.slots, *_entry_shape(self.positions, INT64, key, value))
+        if not 1 <= key.shape[1] <= self.slots:
+            raise KernelError(f"{key} has {key.shape[1]} entries; there must be 1 to {self.slots}")
+        _resize_caches(node, self.shape)
+
+    def invoke(self, call: Call, positions: Array, key: Array, value: Array) -> list[Array]:
+        first = stored(call, self.start_key, INT64.dtype, ())
+        start = 0 if first is None else int(first)
+        position, count = int(positions[0]), len(positions)
+        if position < start:
+            raise KernelError(
+                f"position {position} in {self.positions} lies before the cache's first, {start}"
+            )
+        dropped = max(position + count - start - self.slots, 0)
+        slot = position - start - dropped
+        caches = []
+        for name, entries in zip(self.cache_keys, (key, value)):
+            earlier = stored(call, name, key.dtype, self.shape)
+            cache = np.zeros(self.shape, np.float32) if earlier is None else earlier.copy()
+            if earlier is not None and 0 < dropped < self.slots:
+                cache[:, :-dropped] = earlier[:, dropped:]
+            cache[:, slot : slot + count] = entries
+            call.state[name] = cache
+            caches.append(cache)
+        call.state[self.start_key] = np.array(start + dropped, np.int64)
+        return caches
