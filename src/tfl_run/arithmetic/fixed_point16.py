@@ -14,13 +14,13 @@ import numpy as np
 from tfl_run.arithmetic.rounding import clamp
 from tfl_run.arrays import Array, read_only
 
-INT16_MIN, INT16_MAX = -(2**15), 2**15 - 1
-ONE = INT16_MAX  # the nearest that Q0 comes to 1
+INT16_RANGE = -(2**15), 2**15 - 1
+ONE = 2**15 - 1  # the nearest that Q0 comes to 1
 _ONE_Q2 = 2**13
 
 
 def saturate(x: Any) -> Array:
-    return clamp(x, INT16_MIN, INT16_MAX)
+    return clamp(x, *INT16_RANGE)
 
 
 def multiply(a: Any, b: Any) -> Array:

@@ -2,17 +2,18 @@
 
 from dataclasses import replace
 
-from tfl_run.errors import InvalidModel
+from tfl_run.errors import InvalidModel, UnsupportedOp
 from tfl_run.ops.kernel import builtin
 from tfl_run.ops.node import Node
 from tfl_run.ops.recurrent.lstm_basic import BasicLstm
 from tfl_run.ops.recurrent.lstm_cell import INPUT, FloatLstmCell
 from tfl_run.ops.recurrent.lstm_integer import FILE_ORDER, IntegerLstmCell
+from tfl_run.ops.recurrent.lstm_micro import MicroLstmCell
 from tfl_run.ops.recurrent.lstm_narrow import NarrowLstmCell
 from tfl_run.ops.recurrent.recurrence import Cell, Recurrence
 from tfl_run.ops.recurrent.slots import Positions, Slots
 from tfl_run.schema.options import Options
-from tfl_run.schema.types import FLOAT32, INT8, UINT8
+from tfl_run.schema.types import FLOAT32, INT8, INT16, UINT8
 
 
 def _gates(first: int) -> Positions:
@@ -32,7 +33,7 @@ def _slots(first: int, states: Positions, **more: Positions) -> Slots:
     )
 
 
-@builtin("UNIDIRECTIONAL_SEQUENCE_LSTM", inputs=(20, 24), types=(FLOAT32, INT8))
+@builtin("UNIDIRECTIONAL_SEQUENCE_LSTM", inputs=(20, 24), types=(FLOAT32, INT8, INT16))
 class SequenceLstm(Recurrence):
     slots: tuple[Slots, ...] = (_slots(1, (18, 19), norm_weights=_gates(20)),)
 
@@ -60,8 +61,18 @@ class SequenceLstm(Recurrence):
         )
 
     def make_cell(self, node: Node, slots: Slots) -> Cell:
-        if node.inputs[0].require(type=(FLOAT32, INT8)).type == FLOAT32:
+        x = node.inputs[0]
+        if x.type == FLOAT32:
             return FloatLstmCell(node, slots, self.settings)
+        micro_has_it = self.rank == 3 and MicroLstmCell.can_run(slots)
+        if micro_has_it and (x.type == INT16 or node.rounding == "micro"):
+            return MicroLstmCell(node, slots, self.settings)
+        if x.type == INT16:
+            raise UnsupportedOp(
+                f"{x} is int16, so the LSTM must have an input gate, and no peepholes, projection "
+                "or layer normalisation"
+            )
+        x.require(type=INT8)
         count = len(node.operator.intermediates)
         if count not in (5, 12):
             raise InvalidModel(f"it has {count} intermediate tensors; on int8 it needs 5 or 12")

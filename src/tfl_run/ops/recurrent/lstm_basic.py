@@ -16,7 +16,8 @@ from tfl_run.errors import InvalidModel, UnsupportedOp
 from tfl_run.ops.node import Node
 from tfl_run.ops.recurrent.activation import sigmoid
 from tfl_run.ops.recurrent.lstm_integer import SUM_SCALE, integer_bits
-from tfl_run.ops.recurrent.weights import FloatWeights, IntegerWeights, multiplier
+from tfl_run.ops.recurrent.rescaler import Rescaler
+from tfl_run.ops.recurrent.weights import FloatWeights, IntegerWeights
 from tfl_run.schema.types import FLOAT32, INT16, INT32, UINT8
 
 _PREVIOUS, _WEIGHTS, _BIAS, _CELL = 1, 2, 3, 4
@@ -58,7 +59,7 @@ class BasicLstm:
             return
         if integer_bits(cell := node.outputs[1]) != _CELL_BITS:
             raise UnsupportedOp(f"{cell} has the scale {cell.scale:g}; it must be 2**-11")
-        self.multiplier = multiplier(bias.scale / SUM_SCALE, bias)
+        self.rescale = Rescaler(bias.scale / SUM_SCALE, bias)
         self.weights = IntegerWeights(node, [_WEIGHTS], 128, weight_zero_point=weights.zero_point)
 
     def __call__(self, *inputs: Any) -> tuple[Array, ...]:
@@ -67,7 +68,7 @@ class BasicLstm:
         if self.is_float:
             state = _float_step(sums.reshape(self.gate_shape), inputs[_CELL])
         else:
-            sums = saturating_cast(self.multiplier.apply(sums), np.int16)
+            sums = saturating_cast(self.rescale.ties_upward(sums), np.int16)
             state = _fixed_point_step(sums.reshape(self.gate_shape), inputs[_CELL])
         return *state, joined, sums, *[state[output] for output in self.fed_back]
 

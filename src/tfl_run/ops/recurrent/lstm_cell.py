@@ -9,7 +9,8 @@ Without an input gate ("CIFG"), 1 - forget takes its place.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -76,8 +77,8 @@ class FloatLstmCell(LstmCell):
             node.inputs[position].require(type=FLOAT32)
         self.weighted = FloatSums(node, slots, settings.asymmetric)
         self.activate = activation_function(settings.activation)
-        self.cell_clip = np.float32(settings.cell_clip)
-        self.projection_clip = np.float32(settings.projection_clip)
+        self.clip_cell = clipper(settings.cell_clip, np.float32)
+        self.clip_projection = clipper(settings.projection_clip, np.float32)
         if self.has_peepholes:
             self.peepholes = np.zeros(self.gate_shape, np.float32)
             self.peepholes[OUTPUT:] = [real_values(node, i) for i in slots.peepholes]
@@ -108,18 +109,20 @@ class FloatLstmCell(LstmCell):
         forget = gates[:, FORGET]
         cell = cell * forget
         cell += candidate * (gates[:, INPUT] if self.has_input_gate else 1 - forget)
-        return clipped(cell, self.cell_clip)
+        return self.clip_cell(cell)
 
     def emit(self, cell: Array, output_gate: Array) -> Array:
         hidden: Array = output_gate * self.activate(cell)
         if self.projection is None:
             return hidden
-        return clipped(self.projection(hidden) + self.projection_bias, self.projection_clip)
+        return self.clip_projection(self.projection(hidden) + self.projection_bias)
 
 
-def clipped(x: Array, limit: Any) -> Array:
+def clipper(limit: float, dtype: Any) -> Callable[[Array], Array]:
     """A limit of 0 stands for none."""
-    return clamp(x, -limit, limit) if limit else x
+    if limit == 0:
+        return np.asarray
+    return partial(clamp, low=np.array(-limit, dtype), high=np.array(limit, dtype))
 
 
 def mean_in_order(x: Array) -> Array:

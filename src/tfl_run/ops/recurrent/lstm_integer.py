@@ -12,17 +12,18 @@ from typing import Any
 import numpy as np
 
 from tfl_run.arithmetic import fixed_point16
-from tfl_run.arithmetic.fixed_point import wide
-from tfl_run.arithmetic.fixed_point16 import rounding_shift, saturate
+from tfl_run.arithmetic.fixed_point import wide, wrap
+from tfl_run.arithmetic.fixed_point16 import INT16_RANGE, rounding_shift, saturate
 from tfl_run.arithmetic.inverse_sqrt import inverse_sqrt
 from tfl_run.arithmetic.rounding import clamp
 from tfl_run.arrays import Array
 from tfl_run.errors import InvalidModel, UnsupportedOp
 from tfl_run.ops.node import Node, TensorSpec
-from tfl_run.ops.recurrent.lstm_cell import CANDIDATE, FORGET, INPUT, OUTPUT, LstmCell, clipped
+from tfl_run.ops.recurrent.lstm_cell import CANDIDATE, FORGET, INPUT, OUTPUT, LstmCell, clipper
 from tfl_run.ops.recurrent.recurrence import Settings
+from tfl_run.ops.recurrent.rescaler import Rescaler
 from tfl_run.ops.recurrent.slots import Slots
-from tfl_run.ops.recurrent.weights import IntegerWeights, multiplier, scales_of, stacked
+from tfl_run.ops.recurrent.weights import IntegerWeights, scales_of, stacked
 from tfl_run.schema.types import INT8, INT16, INT32, INT64
 
 SUM_SCALE = 2.0**-12
@@ -50,8 +51,11 @@ class QuantizedLstmCell(LstmCell):
         for spec in specs(node, slots.biases + slots.projection[1:]):
             spec.require(type=INT32 if x.type == INT8 else (INT32, INT64))
         self.cell_bits = integer_bits(cell.require(type=INT16))
-        self.cell_clip = _in_steps(settings.cell_clip, cell)
-        self.projection_clip = _in_steps(settings.projection_clip, node.outputs[0])
+        limit = _in_steps(settings.cell_clip, cell)
+        self.cell_range = tuple(map(wide, (-limit, limit) if limit else INT16_RANGE))
+        self.clip_projection = clipper(
+            _in_steps(settings.projection_clip, node.outputs[0]), x.dtype
+        )
         self.input_weights = IntegerWeights(node, slots.input_weights, x.zero_point, x.type.bits)
         self.recurrent_weights = IntegerWeights(
             node, slots.recurrent_weights, previous.zero_point, x.type.bits
@@ -62,21 +66,19 @@ class QuantizedLstmCell(LstmCell):
         self.recurrent_scales *= np.float32(previous.scale)
         self.biases = stacked(node, slots.biases, np.int64)
         self.projection_bias = stacked(node, slots.projection[1:], np.int64).sum(axis=0)
-        self.output_zero_point = previous.zero_point
+        self.output_zero_point = wide(previous.zero_point)
         self.output_dtype = x.dtype
-        self.output_range = np.iinfo(x.dtype).min, np.iinfo(x.dtype).max
+        self.output_range = wide(np.iinfo(x.dtype).min), wide(np.iinfo(x.dtype).max)
 
     def activated(self, sums: Array) -> tuple[Array, Array]:
         sums = sums.astype(np.intp, copy=False)
-        return self.tanh.take(sums[:, CANDIDATE]), wide(self.logistic.take(sums))
+        return self.tanh.take(sums[:, CANDIDATE]), self.logistic.take(sums).astype(np.int64)
 
     def next_cell(self, cell: Array, candidate: Array, gates: Array) -> Array:
         forget = gates[:, FORGET]
         admit = gates[:, INPUT] if self.has_input_gate else fixed_point16.ONE - forget
-        total = self.to_cell(forget * cell, admit * candidate)
-        return (clipped(total, self.cell_clip) if self.cell_clip else saturate(total)).astype(
-            np.int16
-        )
+        cell = self.to_cell(forget * cell, admit * candidate)
+        return clamp(cell, *self.cell_range).astype(np.int16)
 
     def to_cell(self, kept: Array, admitted: Array) -> Array:
         """The sum of two raw products, in the cell state's scale."""
@@ -100,52 +102,52 @@ class IntegerLstmCell(QuantizedLstmCell):
             sum_scales = scales_of([gate_sums[i] for i in FILE_ORDER[: len(sum_scales)]])[:, None]
             self.layer_norm = LayerNorm(node, slots, self.biases)
         self.sum_biases = np.zeros_like(self.biases) if self.has_layer_norm else self.biases
-        self.input_multiplier = multiplier(self.input_scales / sum_scales, node.inputs[0])
-        self.recurrent_multiplier = multiplier(self.recurrent_scales / sum_scales, previous)
+        self.rescale_input = Rescaler(self.input_scales / sum_scales, node.inputs[0])
+        self.rescale_recurrent = Rescaler(self.recurrent_scales / sum_scales, previous)
         if self.has_peepholes:
             self.peepholes = stacked(node, slots.peepholes, np.int64)
             ratios = gate_scales(node, slots.peepholes) / sum_scales[OUTPUT:]
-            self.peephole_multiplier = multiplier(ratios / 2 ** (15 - self.cell_bits), cell)
+            self.rescale_peephole = Rescaler(ratios / 2 ** (15 - self.cell_bits), cell)
         self.logistic = fixed_point16.logistic_table()
         self.tanh = fixed_point16.tanh_table(3)
         self.tanh_of_cell = fixed_point16.tanh_table(self.cell_bits)
-        self.hidden_multiplier = multiplier(np.float32(2.0**-30 / hidden.scale), hidden)
-        self.hidden_zero_point = hidden.zero_point
-        if not -128 <= self.hidden_zero_point <= 127:
+        self.rescale_hidden = Rescaler(np.float32(2.0**-30 / hidden.scale), hidden)
+        if not -128 <= hidden.zero_point <= 127:
             raise InvalidModel(f"{hidden} has the zero point {hidden.zero_point}, outside int8")
+        # On the way into a projection, LiteRT stores hidden values with the opposite sign of zero
+        # point. That decides where they saturate.
+        zero_point = -hidden.zero_point if slots.projection else hidden.zero_point
+        self.hidden_zero_point = wide(zero_point)
         self.projection = None
         if slots.projection:
-            # On the way into a projection, LiteRT stores hidden values with the opposite sign of
-            # zero point. That decides where they saturate.
-            self.hidden_zero_point *= -1
-            self.projection = IntegerWeights(node, slots.projection[:1], self.hidden_zero_point)
+            self.projection = IntegerWeights(node, slots.projection[:1], zero_point)
             weights = node.inputs[slots.projection[0]]
             scale = np.float32(weights.scale) * np.float32(hidden.scale)
-            self.projection_multiplier = multiplier(scale / np.float32(previous.scale), weights)
+            self.rescale_projection = Rescaler(scale / np.float32(previous.scale), weights)
 
     def drive(self, rows: Array, aux_rows: Any) -> Array:
         products = self.by_gate(self.input_weights(rows)) + self.sum_biases
-        return saturate(self.input_multiplier.apply(products))
+        return saturate(self.rescale_input(wrap(products)))
 
     def sums(self, driven: Array, previous: Array) -> Array:
         products = self.by_gate(self.recurrent_weights(previous))
-        return saturate(self.recurrent_multiplier.apply(products) + driven)
+        return saturate(self.rescale_recurrent(products) + driven)
 
     def gates(self, sums: Array, cell: Array) -> tuple[Array, Array]:
         if self.has_peepholes:
             sums = sums.copy()
-            sums[:, OUTPUT:] += self.peephole_multiplier.apply(self.peepholes * cell[:, None])
+            sums[:, OUTPUT:] += self.rescale_peephole(self.peepholes * cell[:, None])
             sums = saturate(sums)
         return self.activated(self.layer_norm(sums) if self.has_layer_norm else sums)
 
     def emit(self, cell: Array, output_gate: Array) -> Array:
-        steps = self.hidden_multiplier.apply(output_gate * self.tanh_of_cell.take(cell))
-        hidden = clamp(steps + self.hidden_zero_point, -128, 127).astype(np.int8)
+        steps = self.rescale_hidden(output_gate * self.tanh_of_cell.take(cell))
+        hidden = clamp(steps + self.hidden_zero_point, *self.output_range).astype(np.int8)
         if self.projection is None:
             return hidden
-        steps = self.projection_multiplier.apply(self.projection(hidden) + self.projection_bias)
+        steps = self.rescale_projection(wrap(self.projection(hidden) + self.projection_bias))
         # The clip is around the stored value 0, whatever the zero point.
-        return clipped(self.stored(steps), self.projection_clip)
+        return self.clip_projection(self.stored(steps))
 
 
 class LayerNorm:
@@ -155,7 +157,7 @@ class LayerNorm:
         scales = gate_scales(node, slots.norm_weights)
         self.weights = stacked(node, slots.norm_weights, np.int64)
         self.biases = biases
-        self.multiplier = multiplier(scales / SUM_SCALE, node.inputs[slots.norm_weights[0]])
+        self.rescale = Rescaler(scales / SUM_SCALE, node.inputs[slots.norm_weights[0]])
         self.fallback_variance = np.maximum(wide(scales * np.float32(10000)), 1)
 
     def __call__(self, sums: Array) -> Array:
@@ -167,7 +169,7 @@ class LayerNorm:
         variance = (mean_square - mean * mean) >> 20
         inverse_deviation = inverse_sqrt(np.where(variance < 1, self.fallback_variance, variance))
         weighted = inverse_deviation.apply(1024 * sums - mean) * self.weights + self.biases
-        return saturate(self.multiplier.apply(rounding_shift(weighted, 10)))
+        return saturate(self.rescale(rounding_shift(weighted, 10)))
 
 
 def specs(node: Node, positions: Sequence[int]) -> list[TensorSpec]:

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from tfl_run.arithmetic.fixed_point import wide
-from tfl_run.arithmetic.fixed_point16 import rounding_shift, saturate
+from tfl_run.arithmetic.fixed_point16 import INT16_RANGE, rounding_shift, saturate
 from tfl_run.arithmetic.rounding import clamp, round_half_away
 from tfl_run.arithmetic.tables import every_value
 from tfl_run.arrays import Array
 from tfl_run.errors import UnsupportedOp
 from tfl_run.ops.node import Node, TensorSpec
-from tfl_run.ops.recurrent.lstm_cell import clipped, mean_in_order
+from tfl_run.ops.recurrent.lstm_cell import mean_in_order
 from tfl_run.ops.recurrent.lstm_integer import (
     FILE_ORDER,
     SUM_SCALE,
@@ -26,8 +26,9 @@ from tfl_run.ops.recurrent.lstm_integer import (
     specs,
 )
 from tfl_run.ops.recurrent.recurrence import Settings
+from tfl_run.ops.recurrent.rescaler import Rescaler
 from tfl_run.ops.recurrent.slots import Slots
-from tfl_run.ops.recurrent.weights import IntegerWeights, multiplier, scales_of, stacked
+from tfl_run.ops.recurrent.weights import IntegerWeights, scales_of, stacked
 
 
 class NarrowLstmCell(QuantizedLstmCell):
@@ -43,7 +44,7 @@ class NarrowLstmCell(QuantizedLstmCell):
         if self.cell_bits != 0:
             raise UnsupportedOp(f"{cell} has the scale {cell.scale:g}; it must be 2**-15")
         if settings.cell_clip >= 1:
-            self.cell_clip = 0
+            self.cell_range = tuple(map(wide, INT16_RANGE))
         tensors = intermediates(node)
         sums, inputs, recurrent = ([tensors[3 * i + k] for i in FILE_ORDER[:3]] for k in range(3))
         self.input_part = _Narrowing(self.input_scales, inputs, sums)
@@ -55,7 +56,7 @@ class NarrowLstmCell(QuantizedLstmCell):
         self.projection = IntegerWeights(node, slots.projection[:1], 0, row_bits=16)
         weights = node.inputs[slots.projection[0]]
         scale = np.float32(weights.scale * 2.0**-15 / previous.scale)
-        self.projection_multiplier = multiplier(scale, weights)
+        self.rescale_projection = Rescaler(scale, weights)
 
     def drive(self, rows: Array, aux_rows: Any) -> Array:
         return self.input_part(self.by_gate(self.input_weights(rows)))
@@ -75,8 +76,8 @@ class NarrowLstmCell(QuantizedLstmCell):
     def emit(self, cell: Array, output_gate: Array) -> Array:
         hidden = rounding_shift(output_gate * self.tanh_of_cell.take(cell), 15)
         products = self.projection(hidden) + self.projection_bias
-        steps = self.projection_multiplier.apply_wide(products)
-        return clipped(self.stored(steps), self.projection_clip)
+        steps = self.rescale_projection.multiplier.apply_wide(products)
+        return self.clip_projection(self.stored(steps))
 
 
 class _Narrowing:
@@ -84,18 +85,21 @@ class _Narrowing:
 
     def __init__(self, scales: Array, parts: list[TensorSpec], sums: list[TensorSpec]) -> None:
         part_scales = scales_of(parts)[:, None]
-        self.to_part = multiplier(scales / part_scales, parts[0])
-        self.to_sum = multiplier(part_scales / scales_of(sums)[:, None], sums[0])
+        self.to_part = Rescaler(scales / part_scales, parts[0])
+        self.to_sum = Rescaler(part_scales / scales_of(sums)[:, None], sums[0])
         zero_points = wide([[part.zero_point] for part in parts])
         self.bounds = -128 - zero_points, 127 - zero_points
 
     def __call__(self, products: Array) -> Array:
-        return self.to_sum.apply(clamp(self.to_part.apply(products), *self.bounds))
+        return self.to_sum(clamp(self.to_part(products), *self.bounds))
 
 
 @cache
 def _tables() -> tuple[Array, ...]:
-    """The logistic of Q3, and tanh of Q3 and of Q0: float32 results, cut towards zero to Q0."""
+    """The logistic of Q3, and tanh of Q3 and of Q0: float32 results, cut towards zero to Q0.
+
+    LiteRT takes `tanhf` from the platform's C library. These are the correctly rounded values.
+    """
     raw = every_value(np.int16).astype(np.float64)
     logistic = 1 / (1 + np.exp(-raw * SUM_SCALE).astype(np.float32))
     reals = logistic, np.tanh(raw * SUM_SCALE), np.tanh(raw * 2.0**-15)

@@ -14,7 +14,8 @@ from tfl_run.ops.activation import fused_activation
 from tfl_run.ops.kernel import Kernel, builtin
 from tfl_run.ops.node import Node
 from tfl_run.ops.recurrent.activation import activation_function
-from tfl_run.ops.recurrent.weights import FloatWeights, IntegerWeights, multiplier, real_values
+from tfl_run.ops.recurrent.rescaler import Rescaler
+from tfl_run.ops.recurrent.weights import FloatWeights, IntegerWeights, real_values
 from tfl_run.schema.options import Options
 from tfl_run.schema.types import FLOAT32, INT8, INT16, INT32
 
@@ -68,10 +69,8 @@ class Svdf(Kernel):
         weights = node.inputs[_FEATURE_WEIGHTS].require(type=INT8)
         state = node.inputs[_STATE].require(type=(INT16, INT8))
         time_weights = node.inputs[_TIME_WEIGHTS].require(type=state.type)
-        self.to_state, self.to_output = (
-            multiplier(np.float32(a.scale) * np.float32(b.scale) / np.float32(result.scale), b)
-            for a, b, result in ((x, weights, state), (state, time_weights, output))
-        )
+        self.to_state = Rescaler(x.scale * weights.scale / state.scale, weights)
+        self.to_output = Rescaler(state.scale * time_weights.scale / output.scale, time_weights)
         # An int8 state is TFLite Micro's form. LiteRT takes every state for symmetric int16.
         is_micro = state.type == INT8 or node.rounding == "micro"
         self.state_zero_point = state.zero_point if is_micro else 0
@@ -86,10 +85,10 @@ class Svdf(Kernel):
         return self.activate(self._over_time(state, bias)), state
 
     def _integer(self, x: Array, _: Array, __: Array, bias: Array | None, state: Array) -> Results:
-        newest = clamp(self.to_state.apply(self.integer_weights(x)), *self.state_range)
+        newest = clamp(self.to_state(self.integer_weights(x)), *self.state_range)
         state = self._pushed(state, newest + self.state_zero_point)
         sums = self._over_time(np.subtract(state, self.state_zero_point, dtype=np.int32), bias)
-        steps = self.to_output.apply(wide(sums)) + self.output_zero_point
+        steps = self.to_output(wide(sums)) + self.output_zero_point
         return clamp(steps, -128, 127).astype(np.int8), state
 
     def _pushed(self, state: Array, newest: Array) -> Array:

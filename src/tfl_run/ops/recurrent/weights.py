@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from tfl_run.arithmetic.hybrid import quantize_rows
-from tfl_run.arithmetic.multiplier import Multiplier
+from tfl_run.arithmetic.products import exact_dtype
 from tfl_run.arrays import Array
-from tfl_run.errors import InvalidModel
 from tfl_run.ops.node import Node, TensorSpec
 from tfl_run.schema.types import FLOAT32, INT8, UINT8
 
@@ -26,7 +25,7 @@ class FloatWeights:
         specs = [node.inputs[position].require(type=first.type) for position in positions]
         self.asymmetric = asymmetric
         self.scales = None if first.type == FLOAT32 else scales_of(specs).repeat(first.shape[0])
-        dtype = np.float32 if self.scales is None else _exact_dtype(first.shape[1] * 255 * 128)
+        dtype = np.float32 if self.scales is None else exact_dtype(first.shape[1] * 255 * 128)
         self.matrix = _packed(node, positions, dtype, None)
 
     def __call__(self, rows: Array) -> Array:
@@ -52,8 +51,8 @@ class IntegerWeights:
     ) -> None:
         largest_weight = 255 if node.inputs[positions[0]].type == UINT8 else 128
         depth = node.inputs[positions[0]].shape[1]
-        self.dtype = _exact_dtype(depth * 2**row_bits * largest_weight)
-        self.zero_point = self.dtype(zero_point)
+        self.dtype = exact_dtype(depth * 2**row_bits * largest_weight)
+        self.zero_point = np.array(zero_point, self.dtype)
         self.matrix = _packed(node, positions, self.dtype, weight_zero_point)
 
     def __call__(self, rows: Array) -> Array:
@@ -76,18 +75,6 @@ def real_values(node: Node, position: int) -> Array:
     """Weights that a float or hybrid operator uses as floats, whatever their type."""
     spec, values = node.inputs[position].require(type=FLOAT_OR_HYBRID), node.value(position)
     return values if spec.type == FLOAT32 else values.view(np.int8) * np.float32(spec.scale)
-
-
-def multiplier(real: Any, subject: TensorSpec) -> Multiplier:
-    """The factor that rescales a product with `subject`."""
-    if not (largest := np.max(real)) < 2**30:
-        raise InvalidModel(f"the scales around {subject} give the impossible factor {largest:g}")
-    return Multiplier.of(real)
-
-
-def _exact_dtype(largest_sum: int) -> Any:
-    """BLAS is far faster than integer loops, and exact while the significand holds the sums."""
-    return np.float32 if largest_sum <= 2**24 else np.float64
 
 
 def _packed(node: Node, positions: Sequence[int], dtype: Any, zero_point: int | None) -> Array:
