@@ -27,6 +27,12 @@ def test_transpose(draw, name):
     return m.case([m.data(shape), m.integers(order)])
 
 
+@differential("TRANSPOSE")
+def test_transpose_of_many_short_runs(draw, name):
+    m, order = Mover(draw, name), [*draw.rng.permutation(3), 3]
+    return m.case([m.data((8, draw.integer(3, 5), 8, draw.choice(1, 2, 3, 32, 33))), ints(*order)])
+
+
 @differential("REVERSE_V2")
 def test_reverse(draw, name):
     m, shape = Mover(draw, name), draw.shape(1)

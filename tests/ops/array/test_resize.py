@@ -1,8 +1,8 @@
 import numpy as np
 
 from support.arrays import Mover, assert_refused, ints, result
-from support.differential import differential
-from support.models import fed
+from support.differential import compare, differential
+from support.models import fed, one_op, out
 from tfl_run.schema.options import Options
 from tfl_run.schema.types import (
     FLOAT16,
@@ -54,6 +54,12 @@ def test_rounded_step_stays_within_the_row():
     """3 / 2000 rounds up to 2 / 1024, which would pass the last pixel from column 1536 on."""
     x = fed(np.int8([[10, 20, 30], [-1, -1, -1]]).reshape(1, 2, 3, 1))
     assert set(result("RESIZE_BILINEAR", [x, ints(2, 2000)])[0, 0, 1024:, 0]) == {30}
+
+
+def test_nan_reaches_only_its_neighbours():
+    x = np.arange(64, dtype=np.float32).reshape(1, 8, 8, 1)
+    x[0, 3, 4] = np.nan
+    compare(one_op("RESIZE_BILINEAR", [fed(x), ints(16, 16)], [out(FLOAT32)]))
 
 
 def test_bad_operands():

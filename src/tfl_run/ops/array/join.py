@@ -1,5 +1,8 @@
 """Operators that join several tensors along an axis."""
 
+import math
+from collections.abc import Callable, Sequence
+
 import numpy as np
 
 from tfl_run.arithmetic.rounding import round_half_away, saturating_cast
@@ -7,6 +10,7 @@ from tfl_run.arrays import Array
 from tfl_run.errors import KernelError, UnsupportedOp
 from tfl_run.ops.activation import fused_activation
 from tfl_run.ops.array.operands import moved, replaced, require_same_scaling, scaling
+from tfl_run.ops.array.runs import as_runs, run_type, worth_viewing
 from tfl_run.ops.indexing import resolve_axis
 from tfl_run.ops.kernel import Kernel, builtin
 from tfl_run.ops.node import Node, TensorSpec
@@ -47,11 +51,30 @@ class Concatenation(Kernel):
         elif rank == 0:
             self.invoke = lambda *scalars: np.concatenate(scalars, None)
         else:
-            self.invoke = lambda *values: np.concatenate(values, axis)
+            self.invoke = _joiner(parts, output, axis)
 
     def _rescaled(self, *values: Array) -> Array:
         parts = [x if table is None else table.take(x) for x, table in zip(values, self.tables)]
         return np.concatenate(parts, self.axis if values[0].ndim else None)
+
+
+def _joiner(parts: Sequence[TensorSpec], output: TensorSpec, axis: int) -> Callable[..., Array]:
+    if len(parts) == 1:
+        return lambda x: x
+    count, shape, dtype = math.prod(output.shape[:axis]), output.shape, output.dtype
+    lengths = [math.prod(part.shape[axis:]) for part in parts] if count > 1 else [0]
+    if not (min(lengths) and worth_viewing(count, max(lengths), dtype)):
+        return lambda *values: np.concatenate(values, axis)
+    fields = [(f"part{i}", run_type(length, dtype)) for i, length in enumerate(lengths)]
+    record = np.dtype(fields)
+
+    def join_runs(*values: Array) -> Array:
+        records = np.empty(count, record)
+        for (name, run), x in zip(fields, values):
+            records[name] = as_runs(x, run)
+        return records.view(dtype).reshape(shape)
+
+    return join_runs
 
 
 def _rescaling(part: TensorSpec, output: TensorSpec) -> Array | None:
@@ -75,7 +98,6 @@ class Pack(Kernel):
             require_same_scaling(part.require(type=first.type, shape=first.shape), node.outputs[0])
         before, after = first.shape[:axis], first.shape[axis:]
         node.resize_output(0, (*before, len(node.inputs), *after))
-        self.part_shape = (*before, 1, *after)
-
-    def invoke(self, *values: Array) -> Array:
-        return np.concatenate([x.reshape(self.part_shape) for x in values], self.axis)
+        part_shape = (*before, 1, *after)
+        join = _joiner(list(node.inputs), node.outputs[0], axis)
+        self.invoke = lambda *values: join(*[x.reshape(part_shape) for x in values])

@@ -1,10 +1,13 @@
 """Operators that change the order of axes, or of the values along them."""
 
+import math
+
 import numpy as np
 
 from tfl_run.arrays import Array
 from tfl_run.errors import InvalidModel, KernelError
 from tfl_run.ops.array.operands import INDEX_TYPES, integer_list, moved, resize_or_finish
+from tfl_run.ops.array.runs import as_runs, run_type, worth_viewing
 from tfl_run.ops.indexing import check_indices, resolve_axis
 from tfl_run.ops.kernel import Kernel, builtin
 from tfl_run.ops.node import Node
@@ -23,13 +26,26 @@ def _distinct_axes(node: Node, position: int, rank: int, count: int | None = Non
 
 @builtin("TRANSPOSE", inputs=2)
 class Transpose(Kernel):
-    """The result is a view: its reader often has to copy anyway, or can take it as it lies."""
+    """Mostly a view: its reader often has to copy anyway, or can take it as it lies."""
 
     def prepare(self, node: Node) -> None:
         x = moved(node)
         self.permutation = permutation = tuple(_distinct_axes(node, 1, x.rank, x.rank))
-        node.resize_output(0, [x.shape[axis] for axis in permutation])
-        self.invoke = lambda x, _permutation: x.transpose(permutation)
+        self.shape = [x.shape[axis] for axis in permutation]
+        node.resize_output(0, self.shape)
+        moving = max((i + 1 for i, axis in enumerate(permutation) if i != axis), default=0)
+        self.outer, length = x.shape[:moving], math.prod(x.shape[moving:])
+        if worth_viewing(math.prod(self.outer), length, x.dtype):
+            self.run = run_type(length, x.dtype)
+            self.invoke = self._by_runs
+        else:
+            self.invoke = lambda x, _permutation: x.transpose(permutation)
+
+    def _by_runs(self, x: Array, _permutation: Array) -> Array:
+        runs = as_runs(x, self.run).reshape(self.outer)
+        return (
+            runs.transpose(self.permutation[: runs.ndim]).ravel().view(x.dtype).reshape(self.shape)
+        )
 
 
 @builtin("REVERSE_V2", inputs=2)

@@ -1,5 +1,7 @@
 """RESIZE_NEAREST_NEIGHBOR and RESIZE_BILINEAR, on [batch, rows, columns, depth]."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from tfl_run.arrays import Array
@@ -12,6 +14,8 @@ from tfl_run.schema.options import Options
 from tfl_run.schema.types import FLOAT32, INT8, INT16, UINT8
 
 _BAND_BYTES = 1 << 17  # of intermediate values at a time, so that they stay in the cache
+_MATRIX_HEIGHT = 16  # more would spend the time on multiplying by zeros
+_LARGEST_MATRIX_SIDE = 4096
 
 
 class Resize(Kernel):
@@ -61,7 +65,7 @@ class ResizeBilinear(Resize):
     rows: Taps
     columns: Taps
     shift: int | None
-    """If not None, the weights are integers, and a sum has this many fractional bits."""
+    """For int8 and int16 the weights are integers, and a sum has this many fractional bits."""
 
     def prepare(self, node: Node) -> None:
         if self.sampling.align_corners and self.sampling.half_pixel_centers:
@@ -73,8 +77,8 @@ class ResizeBilinear(Resize):
         taps = self.sampling.fixed_taps if x.type in (INT8, INT16) else self.sampling.float_taps
         self.rows, self.columns = taps(x.shape[1], height), taps(x.shape[2], width)
         self.shift, self.work_dtype = None, np.dtype(np.float32)
-        if x.type != FLOAT32:
-            self._use_integers_if_exact(x)
+        if x.type in (INT8, INT16):
+            self._use_integers(x)
         widest = max(width, x.shape[2]) * depth
         node.reserve((batch, widest), self.work_dtype)
         self.band = max(_BAND_BYTES // (batch * widest * self.work_dtype.itemsize), 1)
@@ -86,24 +90,51 @@ class ResizeBilinear(Resize):
         self.columns_first = x.shape[1] <= height
         if self.columns_first:
             node.reserve((batch, x.shape[1], widest), self.work_dtype)
-        if x.shape == self.shape:
-            self.invoke = lambda x, _size: x
-        elif x.type == UINT8 and self.shift is None:
-            self.invoke = self._corner_by_corner
-        else:
-            self.invoke = self._axis_by_axis
+        self.invoke = self._choose_method(x)
 
-    def _use_integers_if_exact(self, x: TensorSpec) -> None:
-        """Without rounding on the way, the order of the terms is free and narrow types will do."""
+    def _use_integers(self, x: TensorSpec) -> None:
+        """In the narrowest type that holds the sums: doubling needs only 2 bits for each axis."""
         row_bits, column_bits = self.rows.fraction_bits(), self.columns.fraction_bits()
-        shift = row_bits + column_bits
-        # A uint8 term is below 2**10, even at an edge, and float32 holds 24 bits.
-        if x.type == UINT8 and shift > 24 - 10:
-            return
-        size = next(size for size in (2, 4, 8) if 8 * size >= x.type.bits + shift)
-        self.shift, self.work_dtype = shift, np.dtype(f"{x.dtype.kind}{size}")
+        self.shift = row_bits + column_bits
+        size = next(size for size in (2, 4, 8) if 8 * size >= x.type.bits + self.shift)
+        self.work_dtype = np.dtype(f"i{size}")
         self.rows = self.rows.as_integers(row_bits, self.work_dtype)
         self.columns = self.columns.as_integers(column_bits, self.work_dtype)
+
+    def _choose_method(self, x: TensorSpec) -> Callable[[Array, Array], Array]:
+        if x.shape == self.shape:
+            return lambda x, _size: x
+        if x.shape[1:3] == (1, 1):
+            return lambda x, _size: x.repeat(self.shape[2], 2).repeat(self.shape[1], 1)
+        if self.shift is not None:
+            return self._axis_by_axis
+        grows = all(x.shape[i] <= self.shape[i] <= _LARGEST_MATRIX_SIDE for i in (1, 2))
+        # A uint8 term is below 2**10, even at an edge, and float32 holds 24 bits. With weights
+        # of up to 14 bits nothing is rounded, so the order of the terms is free.
+        if grows and (
+            x.type == FLOAT32 or self.rows.fraction_bits() + self.columns.fraction_bits() <= 14
+        ):
+            self.row_matrices = self.rows.as_matrices(_MATRIX_HEIGHT)
+            self.column_matrices = self.columns.as_matrices(_MATRIX_HEIGHT)
+            return self._by_matrices
+        return self._axis_by_axis if x.type == FLOAT32 else self._corner_by_corner
+
+    def _by_matrices(self, x: Array, size: Array) -> Array:
+        batch, height, width, depth = self.shape
+        if x.dtype == np.uint8:
+            real = np.add(x, np.float32(0.5), dtype=np.float32)  # the weights add up to 1
+        elif np.isfinite(x).all():
+            real = np.ascontiguousarray(x)
+        else:  # the matrices' zeros would spread NaN over a whole band
+            return self._axis_by_axis(x, size)
+        widened = np.empty((batch, x.shape[1], width, depth), np.float32)
+        for band, sources, matrix in self.column_matrices:
+            np.matmul(matrix, real[:, :, sources], out=widened[:, :, band])
+        rows = widened.reshape(batch, x.shape[1], width * depth)
+        result = np.empty((batch, height, width * depth), x.dtype)
+        for band, sources, matrix in self.row_matrices:
+            np.matmul(matrix, rows[:, sources], out=result[:, band], casting="unsafe")
+        return result.reshape(self.shape)
 
     def _axis_by_axis(self, x: Array, _size: Array) -> Array:
         result = np.empty(self.shape, x.dtype)
@@ -112,9 +143,6 @@ class ResizeBilinear(Resize):
         for start in range(0, self.shape[1], self.band):
             band = slice(start, start + self.band)
             total, below = self._weighted_rows(x, band)
-            if self.shift is None and self.columns_first:
-                np.add(total, below, out=result[:, band])
-                continue
             total += below
             result[:, band] = self._rounded(
                 total if self.columns_first else self._blend_columns(total)
@@ -150,7 +178,7 @@ class ResizeBilinear(Resize):
         if self.shift:
             half = total.dtype.type(1 << self.shift - 1)
             # The sign, spread over all bits, takes 1 from a negative sum: its ties go down.
-            total += (total >> 8 * total.itemsize - 1) + half if total.dtype.kind == "i" else half
+            total += (total >> 8 * total.itemsize - 1) + half
             total >>= self.shift
         return total
 

@@ -32,6 +32,19 @@ class Taps(NamedTuple):
         share = np.where(self.lower == self.upper, 0, self.upper_weight) * 2**bits
         return Taps(self.lower, self.upper, (2**bits - share).astype(dtype), share.astype(dtype))
 
+    def as_matrices(self, height: int) -> list[tuple[slice, slice, Array]]:
+        """For each `height` outputs: those, the inputs they draw on, and the weights between."""
+        bands = []
+        for start in range(0, len(self.lower), height):
+            band = slice(start, start + height)
+            lower, upper = self.lower[band], self.upper[band]
+            first, outputs = lower[0], np.arange(len(lower))
+            matrix = np.zeros((len(lower), upper[-1] + 1 - first), np.float32)
+            matrix[outputs, lower - first] = self.lower_weight[band]
+            matrix[outputs, upper - first] += self.upper_weight[band]
+            bands.append((band, slice(int(first), int(upper[-1]) + 1), matrix))
+        return bands
+
 
 class Sampling(NamedTuple):
     """Each method takes the axis's size in the input and in the output."""
