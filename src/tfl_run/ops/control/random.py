@@ -23,7 +23,9 @@ class _Seeded(Kernel):
     stateful = True
 
     def init(self, options: Options) -> None:
-        self.seeds = [options.integer(name, 0) % 2**64 for name in ("seed", "seed2")]
+        # LiteRT cuts each seed to a signed 32-bit integer, and then widens it again.
+        seeds = [options.integer(name, 0) for name in ("seed", "seed2")]
+        self.seeds = [((seed + 2**31) % 2**32 - 2**31) % 2**64 for seed in seeds]
 
     def prepare(self, node: Node) -> None:
         self.key = f"subgraph {node.subgraph.index} operator {node.operator.index} generator"
