@@ -14,6 +14,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "differential: compares drawn cases with LiteRT")
+    config.addinivalue_line("markers", "recorded: runs a recorded case")
 
 
 @pytest.fixture

@@ -14,6 +14,7 @@ def checker():
     return runpy.run_path(str(shared("check_cases.py")))["check"]
 
 
+@pytest.mark.recorded
 @pytest.mark.parametrize("name", case_names())
 def test_recorded_case(name, backend):
     open_model = partial(tfl_run.Interpreter, backend=backend)

@@ -88,7 +88,7 @@ def _tensor(draw, subgraph):
 
 
 def _refilled(tensor):
-    """A constant with as much data as its new shape or type takes, so that kernels get to see it."""
+    """A constant with as much data as its new shape or type takes, so that kernels see it."""
     if tensor.buffer is None or not tensor.type.bits:
         return tensor
     size = min(buffers.stored_size(tensor.type, np.prod(tensor.shape, dtype=object)), 2**16)

@@ -13,6 +13,14 @@ RESOLVERS = {
 }
 
 
+def read(interpreter, index):
+    """`get_tensor` refuses a dynamic tensor that came out empty."""
+    detail = interpreter._get_tensor_details(index, 0)
+    if 0 in detail["shape"]:
+        return np.empty(detail["shape"], detail["dtype"])
+    return np.asarray(interpreter.get_tensor(index))
+
+
 def run(content, runs, kernels, inner):
     def load(resolver):
         return Interpreter(
@@ -36,7 +44,7 @@ def run(content, runs, kernels, inner):
         for detail, value in zip(details, inputs, strict=True):
             interpreter.set_tensor(detail["index"], value)
         interpreter.invoke()
-        results.append([np.asarray(interpreter.get_tensor(index)) for index in wanted])
+        results.append([read(interpreter, index) for index in wanted])
     return results
 
 

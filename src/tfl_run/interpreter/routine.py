@@ -74,7 +74,7 @@ class Routine:
     def __init__(self, subgraph: Subgraph, backend: Backend | None, limits: Limits) -> None:
         self.subgraph = subgraph
         self.bindings: list[Binding] = []
-        used = {index for operator in subgraph.operators for index in operator.inputs}
+        used = set(subgraph.outputs).union(*(operator.inputs for operator in subgraph.operators))
         self.variables = {
             f"subgraph {subgraph.index} tensor {tensor.index}": tensor
             for tensor in subgraph.tensors
