@@ -146,7 +146,7 @@ class _Reader:
         if is_custom:
             raw = self._inline_or_appended(table, inline_slot=5, offset_slot=9)
             self._source.spend(len(raw))
-            options = Options.custom(bytes(raw))
+            options = _custom_options(name, bytes(raw))
         else:
             options = _builtin_options(table)
         return Operator(
@@ -176,6 +176,14 @@ def _operator_code(table: Table) -> tuple[str, bool, int]:
     name = generated.enum_names("BuiltinOperator").get(code, f"BUILTIN_{code}")
     is_custom = name == "CUSTOM"
     return table.text(1) if is_custom else name, is_custom, table.scalar(2, "i", 1)
+
+
+def _custom_options(name: str, raw: bytes) -> Options:
+    if raw and name.startswith("Flex"):
+        from tfl_run.schema.flex import flex_attributes
+
+        return Options(partial(flex_attributes, raw), raw)
+    return Options.custom(raw)
 
 
 def _builtin_options(operator: Table) -> Options:

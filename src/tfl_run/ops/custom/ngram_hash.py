@@ -71,9 +71,6 @@ class NGramHash(Kernel):
         if self.lowercase:
             # One code point to one: `lower` makes two of U+0130, and looks around a capital sigma.
             text = text.replace("\u0130", "i").replace("\u03a3", "\u03c3").lower()
-            # A small letter can take more bytes than its capital. The original reads no further.
-            if len(encoded := text.encode()) > len(raw) and "\ufffd" not in text:
-                text = text[: int(_STARTS_A_CHARACTER[list(encoded[: len(raw)])].sum())]
         return f"^{text.translate(_LETTERS)}$"[: self.max_tokens]
 
     def hash(self, data: bytes, starts: Array, lengths: Array) -> Array:
