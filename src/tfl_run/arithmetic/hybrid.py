@@ -11,8 +11,9 @@ from tfl_run.arithmetic.rounding import clamp, round_half_away
 from tfl_run.arrays import Array
 
 # Rounding ties away from zero depends only on trunc(2x). A negative index counts from the end.
-_HALVES = np.concatenate([np.arange(512), np.arange(-512, 0)])
-_ROUNDED = clamp(round_half_away(_HALVES / 2), -128, 127).astype(np.float32)
+_ROUNDED = round_half_away(np.concatenate([np.arange(512), np.arange(-512, 0)]) / 2).astype(
+    np.float32
+)
 
 
 def quantize_rows(rows: Array, asymmetric: bool) -> tuple[Array, Array]:
@@ -36,15 +37,14 @@ def quantize_row(row: Array, asymmetric: bool) -> tuple[Array, float]:
         largest = max(high, -low)
         halves = row * (254 / largest)
         return _ROUNDED.take(halves.astype(np.intp)), float(np.float32(largest / 127))
-    scale = (high - low) / 255
+    scale = float(np.float32(high - low)) / 255
     below, above = low / scale, high / scale
     exact = -128 - below if 128 - below < 127 + above else 127 - above
     zero_point = math.copysign((int(2 * abs(exact)) + 1) // 2, exact)
     scale = float(np.float32(scale))
-    halves = row * (2 / scale)
-    halves += 2 * zero_point
-    steps = _ROUNDED.take(halves.astype(np.intp))
-    steps -= zero_point
+    steps = _ROUNDED.take((row * (2 / scale)).astype(np.intp))
+    if abs(exact - zero_point) > 0.499:  # only then can an end be rounded out of range
+        steps = clamp(steps, np.float32(-128 - zero_point), np.float32(127 - zero_point))
     return steps, scale
 
 
@@ -59,11 +59,11 @@ def _asymmetric(rows: Array) -> tuple[Array, Array]:
     """The range, widened to hold 0, becomes -128..127. The zero point is found in float64."""
     low = rows.min(axis=1, keepdims=True, initial=0).astype(np.float64)
     high = rows.max(axis=1, keepdims=True, initial=0).astype(np.float64)
-    scale = np.where(low == high, 1, (high - low) / 255)
+    scale = np.where(low == high, 1, (high - low).astype(np.float32).astype(np.float64) / 255)
     below, above = low / scale, high / scale
     # Either end gives the zero point; the one with the smaller terms gives it more precisely.
     exact = np.where(128 - below < 127 + above, -128 - below, 127 - above)
     zero_point = round_half_away(clamp(exact, -128, 127)).astype(np.float32)
     scale = scale.astype(np.float32)
-    quantized = clamp(round_half_away(zero_point + rows * (1 / scale)), -128, 127)
-    return quantized - zero_point, scale
+    steps = round_half_away(rows * np.where(scale == 0, scale, 1 / scale))
+    return clamp(steps, -128 - zero_point, 127 - zero_point), scale

@@ -88,13 +88,13 @@ class _Convolution(Kernel):
             hybrid = Hybrid(scales, self._is_asymmetric(scales, groups))
             return Layer(stored.view(np.int8), *geometry, hybrid=hybrid)
         rounding = layers.fixed_point_rounding(node, x, node.inputs.get(self.bias_position))
-        precision: layers.Precision = "float32" if x.type == UINT8 else "float64"
+
         return Layer(
             stored,
             *geometry,
             x.zero_point,
             layers.weight_zero_point(weights),
-            layers.requantization(x, scales, node.outputs[0], self.activation, rounding, precision),
+            layers.requantization(x, scales, node.outputs[0], self.activation, rounding),
         )
 
 

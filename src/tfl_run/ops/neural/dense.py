@@ -90,15 +90,16 @@ class FullyConnected(Kernel):
             stored, zero_points = blocks.transpose(0, 2, 1, 3).reshape(units, depth), (128, 0)
         else:
             zero_points = x.zero_point, layers.weight_zero_point(weights)
-        # LiteRT scales in float64, except in these forms, which keep an older kernel's fixed point.
-        is_special = self.shuffled or weights.type == INT16 or weights.tensor.sparsity is not None
+        # LiteRT scales in float64, except in a few forms that keep an older kernel's fixed point.
         rounding: RoundingKind = "float"
         if weights.type == INT16:
             rounding = "wide"
-        elif is_special or node.rounding == "micro":
+        elif (
+            node.rounding == "micro"
+            or self.shuffled
+            or (x.type == INT8 and weights.tensor.sparsity)
+        ):
             rounding = layers.fixed_point_rounding(node, x, node.inputs.get(2))
-        is_narrow = rounding != "float" and len(scales) == 1
-        precision: layers.Precision = "float32" if is_narrow else "float64"
         return Layer(
             stored,
             bias,
@@ -106,7 +107,7 @@ class FullyConnected(Kernel):
             input_zero_point=zero_points[0],
             weight_zero_point=zero_points[1],
             requantization=layers.requantization(
-                x, scales, node.outputs[0], self.activation, rounding, precision
+                x, scales, node.outputs[0], self.activation, rounding
             ),
         )
 

@@ -1,7 +1,6 @@
 """A layer with weights, resolved: what it computes, apart from how."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
@@ -12,8 +11,6 @@ from tfl_run.errors import InvalidModel, KernelError, UnsupportedOp
 from tfl_run.ops.activation import quantized_range
 from tfl_run.ops.node import Node, TensorSpec
 from tfl_run.schema.types import FLOAT32, INT2, INT4, INT8, INT16, INT32, INT64, UINT8
-
-Precision = Literal["float32", "float64"]
 
 WEIGHT_TYPES = {
     FLOAT32: (FLOAT32, INT8, UINT8, INT4, INT2),
@@ -125,12 +122,8 @@ def requantization(
     output: TensorSpec,
     activation: str,
     rounding: RoundingKind,
-    precision: Precision,
 ) -> Requantization:
-    """Kernels differ in the `precision` of the input's scale times the weights' `scales`."""
-    product = np.multiply(scales, np.float32(x.scale), dtype=precision)
-    if not product.max() < np.inf:
-        raise InvalidModel(f"the scale of {x} times that of the weights is past float32's range")
-    factor = product.astype(np.float64) / output.scale
+    """`scales` are the weights'."""
+    factor = scales.astype(np.float64) * x.scale / output.scale
     low, high = quantized_range(activation, output)
     return Requantization(factor, rounding, output.zero_point, low, high, output.dtype)

@@ -78,9 +78,7 @@ class BatchMatMul(Kernel):
         elif is_affine:
             scales = np.array([right.scale], np.float32)
             rounding = layers.fixed_point_rounding(node, left, None)
-            self.requantization = layers.requantization(
-                left, scales, output, "NONE", rounding, "float32"
-            )
+            self.requantization = layers.requantization(left, scales, output, "NONE", rounding)
             offsets, reaches = np.zeros(1, np.int64), np.array([float(reach)])
             self._finish = integer_finishers(self.requantization, offsets, reaches)(output.shape)
             self.invoke = self._quantized
