@@ -41,7 +41,7 @@ class Comparison(Elementwise):
 
 def _in_256ths(x: TensorSpec) -> Function:
     centre, scale = centring(x), scaling(multiplier_for(x.scale, x))
-    return lambda stored: scale(centre(np.atleast_1d(stored)) << 8)
+    return lambda stored: scale(centre(stored) << 8)
 
 
 @builtin("EQUAL", inputs=2, types=(*_ORDERED, BOOL, STRING))

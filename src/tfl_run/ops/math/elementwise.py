@@ -17,6 +17,8 @@ from tfl_run.schema.types import BFLOAT16, FLOAT16, FLOAT32, INT8, INT16, UINT8,
 
 FLOATS = (FLOAT32, FLOAT16, BFLOAT16)
 QUANTIZED = (INT8, UINT8, INT16)
+_LONG_ROWS_FROM = 2048  # elements of an output
+_LARGEST_ROW = 16384  # elements of a repeated constant, which should stay in the cache
 
 
 class Elementwise(Kernel):
@@ -45,6 +47,8 @@ class Elementwise(Kernel):
             self.table, invoke = tabulate(self.quantized(node), inputs, output)
         else:
             invoke = _in_precision(self.plain(node), inputs[0].type, output.type)
+            if len(inputs) == 2 and output.size >= _LONG_ROWS_FROM and output.rank > 2:
+                invoke = _with_long_rows(invoke, node)
         if not output.shape and not isinstance(invoke, np.ufunc):
             invoke = partial(_on_scalars, invoke)
         self.invoke = self.guarded(invoke, node)
@@ -131,6 +135,24 @@ def _in_precision(function: Function, source: TensorType, result: TensorType) ->
     if source == result == FLOAT16:
         return lambda *values: function(*[x.astype(np.float32) for x in values]).astype(np.float16)
     return function
+
+
+def _with_long_rows(function: Function, node: Node) -> Function:
+    """Repeat a constant for each channel along the width, so that NumPy's inner loop is long."""
+    row = node.outputs[0].shape[-2:]
+    if row[0] * row[1] > _LARGEST_ROW:
+        return function
+    for position, x in enumerate(node.inputs):
+        if x.value is not None and x.shape[-1:] == (x.size,) and x.size > 1:
+            tiled = node.pack(_tiled, x.value, row)
+            if position == 0:
+                return lambda _, b: function(tiled, b)
+            return lambda a, _: function(a, tiled)
+    return function
+
+
+def _tiled(channels: Array, row: Shape) -> Array:
+    return np.broadcast_to(channels, channels.shape[:-2] + row).copy()
 
 
 def _on_scalars(function: Function, *values: Array) -> Array:

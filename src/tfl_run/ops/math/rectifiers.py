@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tfl_run.arithmetic.fixed_point import rounding_shift
+from tfl_run.arithmetic.fixed_point import rounding_shift, wide
 from tfl_run.arithmetic.rounding import clamp, round_half_away
 from tfl_run.arrays import Array
 from tfl_run.errors import InvalidModel, KernelError
@@ -54,7 +54,7 @@ class Relu(Elementwise):
         bounds = np.iinfo(output.dtype)
         low, high = map(int, clamp(steps + output.zero_point, bounds.min, bounds.max))
         self.clamp = low, high
-        self.multiplier = multiplier_for(scale32(x) / scale32(output), output)
+        self.multiplier = multiplier_for(x.scale / output.scale, output)
         return requantizing(x, self.multiplier, output, (low, high))
 
 
@@ -90,8 +90,8 @@ class LeakyRelu(Elementwise):
 
     def quantized(self, node: Node) -> Function:
         x, output = node.inputs[0], node.outputs[0]
-        slope = scale32(x) * np.float32(abs(self.alpha)) / scale32(output)
-        above = scaling(multiplier_for(scale32(x) / scale32(output), output))
+        slope = x.scale * abs(self.alpha) / output.scale
+        above = scaling(multiplier_for(x.scale / output.scale, output))
         below = scaling(multiplier_for(slope, output))
         centre, store, sign = centring(x), storing(output), -1 if self.alpha < 0 else 1
 
@@ -116,10 +116,8 @@ class Prelu(Elementwise):
 
     def quantized(self, node: Node) -> Function:
         (x, alpha), output = node.inputs, node.outputs[0]
-        real = np.float64 if node.rounding == "micro" else np.float32
-        above = scaling(multiplier_for(real(x.scale) / real(output.scale), output))
-        slope = real(x.scale) * real(alpha.scale) / real(output.scale)
-        below = scaling(multiplier_for(slope, output))
+        above = scaling(multiplier_for(x.scale / output.scale, output))
+        below = scaling(multiplier_for(x.scale * alpha.scale / output.scale, output))
         centre, centre_alpha, store = centring(x), centring(alpha), storing(output)
 
         def leak(stored: Array, slopes: Array) -> Array:
@@ -144,6 +142,7 @@ class HardSwish(Elementwise):
     def quantized(self, node: Node) -> Function:
         """All in 16 bits, on an input that has gained seven."""
         x, output = node.inputs[0], node.outputs[0]
+        # Unlike the other operators' factors, these two are worked out in float32.
         fine_scale = scale32(x) / np.float32(128)
         to_output, output_shift = _short_multiplier(fine_scale / scale32(output), output)
         to_gate, gate_shift = _short_multiplier(fine_scale / np.float32(3 / 32768), x)
@@ -169,7 +168,7 @@ def _short_multiplier(real: np.float32, subject: TensorSpec) -> tuple[int, int]:
 
 
 def _multiply16(a: Array, b: int) -> Array:
-    return (a * b + 2**14) >> 15
+    return wide((a * b + 2**14) >> 15)
 
 
 def _saturate16(x: Array) -> Array:

@@ -77,7 +77,7 @@ class Reduction(Kernel):
         return lambda x: ones @ x.astype(np.float32, copy=False).reshape(*rows, inner)
 
 
-@builtin("SUM", inputs=2, types=_NUMBERS)
+@builtin("SUM", inputs=2, types=(*_NUMBERS, BOOL))
 class Sum(Reduction):
     input_zero_point: int
     output_zero_point: int

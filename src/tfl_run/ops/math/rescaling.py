@@ -17,7 +17,6 @@ from tfl_run.schema.types import INT16
 
 
 def scale32(x: TensorSpec) -> np.float32:
-    """For the multipliers that LiteRT derives in float32, which shows in their last bits."""
     return np.float32(x.scale)
 
 

@@ -90,7 +90,7 @@ class Logistic(Sigmoid):
 
     @staticmethod
     def for_table(x: Array) -> Array:
-        return _ONE / (_ONE + rounded_once(np.exp, -x))
+        return np.asarray(_ONE / (_ONE + rounded_once(np.exp, -x)))
 
 
 @builtin("TANH", inputs=1, types=(*FLOATS, *QUANTIZED))
@@ -186,8 +186,9 @@ def _tanh_gelu(x: Array) -> Array:
 
 def _gelu_for_table(x: Array) -> Array:
     erfc = np.vectorize(math.erfc, otypes=[np.float64])
-    return _HALF * x * rounded_once(erfc, x * single(-math.sqrt(0.5)))
+    return np.asarray(_HALF * x * rounded_once(erfc, x * single(-math.sqrt(0.5))))
 
 
 def _tanh_gelu_for_table(x: Array) -> Array:
-    return _HALF * x * (_ONE + rounded_once(np.tanh, _ROOT_2_OVER_PI * (x + _CUBIC * x * x * x)))
+    curve = rounded_once(np.tanh, _ROOT_2_OVER_PI * (x + _CUBIC * x * x * x))
+    return np.asarray(_HALF * x * (_ONE + curve))

@@ -1,7 +1,7 @@
 """ADD, SUB, MUL, DIV and SQUARED_DIFFERENCE."""
 
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -24,7 +24,6 @@ from tfl_run.ops.math.rescaling import (
     multiplier_for,
     power_of_two,
     rescaling,
-    scale32,
     scaling,
     storing,
 )
@@ -37,6 +36,9 @@ from tfl_run.schema.types import COMPLEX64, FLOAT16, FLOAT32, INT8, INT16, INT32
 class Arithmetic(Elementwise):
     """Two operands and a fused activation."""
 
+    stays_finite: ClassVar[bool] = False
+    """LiteRT's kernels turn an infinite result into the largest float. That takes a second pass,
+    which only DIV is given: there, ordinary operands can lead to one."""
     clamp: tuple[float, float]
     """The activation's range, in the output's stored values."""
     input_zero_points: tuple[int, int]
@@ -49,13 +51,12 @@ class Arithmetic(Elementwise):
     def plain(self, node: Node) -> Function:
         self.clamp = low, high = real_range(self.activation)
         function, dtype = self.function, node.outputs[0].dtype
-        if self.activation == "NONE":
+        if self.activation == "NONE" and not self.stays_finite:
             return function
         if dtype.kind == "c":
             raise UnsupportedOp(f"complex numbers have no fused activation {self.activation}")
-        if dtype.kind != "f":
-            low, high = max(low, np.iinfo(dtype).min), min(high, np.iinfo(dtype).max)
-        floor, ceiling = np.array(low, dtype), np.array(high, dtype)
+        bounds: Any = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
+        floor, ceiling = np.array([max(low, bounds.min), min(high, bounds.max)], dtype)
 
         def activated(a: Array, b: Array) -> Array:
             result = function(a, b)
@@ -78,6 +79,8 @@ class Additive(Arithmetic):
 
     power: ClassVar[int] = 1
     """The result is in steps of the common scale to this power."""
+    left_shifts: ClassVar[tuple[int, int]] = 20, 15
+    """For 8 and 16-bit operands: as many bits as leave the result within 32."""
     left_shift: int
     input_multipliers: tuple[Multiplier, Multiplier]
 
@@ -87,9 +90,9 @@ class Additive(Arithmetic):
 
     def quantized(self, node: Node) -> Function:
         (a, b), output = node.inputs, node.outputs[0]
-        self.left_shift, common, factors = self.scales(node)
+        self.left_shift, factor, factors = self.scales(node)
         self.input_multipliers = Multiplier.of(factors[0]), Multiplier.of(factors[1])
-        clamp = self.resolve_output(node, common)
+        clamp = self.resolve_output(node, factor)
         first = self._aligning(a, self.input_multipliers[0])
         second = self._aligning(b, self.input_multipliers[1])
         function, rescale = self.function, rescaling(self.output_multiplier, output, clamp)
@@ -103,7 +106,7 @@ class Additive(Arithmetic):
             first, second, result = map(power_of_two, (a, b, output))
             if first is not None and second is not None and result == max(first, second):
                 return 1, 1.0, (2.0 ** (first - result - 1), 2.0 ** (second - result - 1))
-        bits = 7 if self.power == 2 else 15 if a.type == INT16 else 20
+        bits = self.left_shifts[a.type == INT16]
         common = 2 * max(a.scale, b.scale)
         factor = (common / 2**bits) ** self.power / output.scale
         return bits, factor, (a.scale / common, b.scale / common)
@@ -115,7 +118,7 @@ class Additive(Arithmetic):
             return scale(centre(stored) << bits)
 
         if x.type == INT16:
-            return lambda stored: align(np.atleast_1d(stored))
+            return align
         table = align(every_value(x.dtype))
         return lambda stored: look_up(table, stored)
 
@@ -131,16 +134,11 @@ class Sub(Additive):
     function = np.subtract
     has_plain_int16 = True
 
-    def scales(self, node: Node) -> tuple[int, float, Sequence[float]]:
-        bits, factor, factors = super().scales(node)
-        if node.rounding == "micro":  # which divides the scales in float32
-            return bits, float(np.float32(factor)), [float(np.float32(f)) for f in factors]
-        return bits, factor, factors
 
-
-@builtin("SQUARED_DIFFERENCE", inputs=2, types=(FLOAT32, INT8, INT32))
+@builtin("SQUARED_DIFFERENCE", inputs=2, types=(FLOAT32, INT8, INT16, INT32))
 class SquaredDifference(Additive):
     power = 2
+    left_shifts = 7, 0
 
     @staticmethod
     def function(a: Array, b: Array) -> Array:
@@ -175,6 +173,8 @@ class Mul(Arithmetic):
 
 @builtin("DIV", inputs=2, types=(FLOAT32, FLOAT16, *QUANTIZED, INT32))
 class Div(Arithmetic):
+    stays_finite = True
+
     def plain(self, node: Node) -> Function:
         self.function = _divide_integers if node.inputs[0].type == INT32 else np.divide
         return super().plain(node)
@@ -182,7 +182,7 @@ class Div(Arithmetic):
     def quantized(self, node: Node) -> Function:
         """The dividend, shifted up as far as it goes, times the divisor's reciprocal."""
         (a, b), output = node.inputs, node.outputs[0]
-        clamp = self.resolve_output(node, float(scale32(a) / (scale32(b) * scale32(output))))
+        clamp = self.resolve_output(node, a.scale / (b.scale * output.scale))
         first, second, store = centring(a), centring(b), storing(output, clamp)
         significand, shift = self.output_multiplier
 

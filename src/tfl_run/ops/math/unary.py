@@ -1,5 +1,6 @@
 """Mathematical functions of one operand."""
 
+import math
 from functools import partial
 
 import numpy as np
@@ -44,7 +45,7 @@ class Abs(Elementwise):
     def quantized(self, node: Node) -> Function:
         x, output = node.inputs[0], node.outputs[0]
         centre = centring(x)
-        rescale = rescaling(multiplier_for(scale32(x) / scale32(output), output), output)
+        rescale = rescaling(multiplier_for(x.scale / output.scale, output), output)
         return lambda stored: rescale(np.abs(centre(stored)))
 
 
@@ -108,7 +109,7 @@ class Rsqrt(Root):
         if x.type == INT16 and node.rounding != "micro":
             top = np.float32(highest) * scale32(output)
             return through_reals(lambda v: np.where(v > 0, self.function(v), top), x, output)
-        factor = 1 / float(np.sqrt(scale32(x)) * scale32(output) or np.nan)
+        factor = 1 / (math.sqrt(x.scale) * output.scale)
         to_output, centre, store = multiplier_for(factor, output), centring(x), storing(output)
         spare_bits = 20  # the inverse root of a whole number is at most 1
 
