@@ -6,13 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from tfl_run.arrays import Array, read_only
+from tfl_run.errors import TflRunError
 from tfl_run.files.conform import arrange, conform
+from tfl_run.files.shapes import blame_resized_inputs
 from tfl_run.interpreter.session import Session
 from tfl_run.interpreter.trace import Trace, trace
 from tfl_run.limits import Limits
 from tfl_run.ops.node import Rounding
 from tfl_run.ops.registry import Ops, Registry
-from tfl_run.schema.model import Tensor
+from tfl_run.schema.model import Model, Tensor
 from tfl_run.schema.source import ModelSource, read_model
 from tfl_run.settings import Settings
 
@@ -21,15 +23,19 @@ def load(
     source: ModelSource,
     /,
     *,
+    member: str | None = None,
     ops: Ops | None = None,
     backend: str = "numpy",
     num_threads: int = 1,
     rounding: Rounding = "litert",
     limits: Limits | None = None,
 ) -> "LoadedModel":
-    """Load a model from a path or from bytes. `ops` adds operators, or overrides ours."""
+    """Load a model from a path or from bytes.
+
+    `member` names one of the models in a .task bundle. `ops` adds operators, or overrides ours.
+    """
     settings = Settings(Registry(ops), backend, num_threads, rounding, limits or Limits())
-    return LoadedModel(settings.open(read_model(source)), settings)
+    return LoadedModel(settings.open(read_model(source, member, settings.limits)), settings)
 
 
 class LoadedModel:
@@ -51,9 +57,22 @@ class LoadedModel:
     def signatures(self) -> tuple[str, ...]:
         return tuple(signature.key for signature in self._session.program.model.signatures)
 
+    @property
+    def labels(self) -> dict[str, tuple[str, ...]]:
+        """Class names from the model's metadata, for each output that has them."""
+        from tfl_run.files.labels import model_labels
+
+        found = model_labels(self._session.program.model, self._settings.limits)
+        return {name: found[tensor] for name, tensor in self.outputs.items() if tensor in found}
+
     def run(self, /, *arrays: Any, **named: Any) -> dict[str, Array]:
         """Outputs by name, in order. They belong to the caller. Input shapes follow the data."""
-        return self._session.run(self._conformed(arrays, named))
+        inputs = self._conformed(arrays, named)
+        try:
+            return self._session.run(inputs)
+        except TflRunError as error:
+            blame_resized_inputs(error, self._session.entry, inputs)
+            raise
 
     def trace(self, /, *arrays: Any, **named: Any) -> Trace:
         """Run, and return every tensor, by name or index."""
@@ -87,8 +106,10 @@ class LoadedModel:
         save_state(Path(path), self._session.program.model, self._session.stream.state)
 
     def load_state(self, path: str | os.PathLike[str]) -> None:
+        from tfl_run.files.binary import check_unpacked_sizes
         from tfl_run.files.state import read_state
 
+        check_unpacked_sizes(Path(path), self._settings.limits)
         self._session.stream.state = read_state(Path(path), self._session.program.model)
 
     def close(self) -> None:
@@ -103,8 +124,8 @@ class LoadedModel:
 
     def __reduce__(self) -> tuple[Any, ...]:
         session = self._session
-        source = bytes(session.program.model.content)
-        return _restore, (source, self._settings, session.entry.key, session.stream.state)
+        model = session.program.model
+        return _restore, (model, self._settings, session.entry.key, session.stream.state)
 
     def __repr__(self) -> str:
         return f"<LoadedModel {list(self.inputs)} -> {list(self.outputs)}>"
@@ -116,8 +137,8 @@ class LoadedModel:
 
 
 def _restore(
-    source: ModelSource, settings: Settings, signature: str | None, state: dict[str, Array]
+    model: Model, settings: Settings, signature: str | None, state: dict[str, Array]
 ) -> LoadedModel:
-    session = settings.open(read_model(source), signature)
+    session = settings.open(model, signature)
     session.stream.state = state
     return LoadedModel(session, settings)

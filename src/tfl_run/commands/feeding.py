@@ -1,77 +1,179 @@
 """The options that supply a model's inputs."""
 
+import io
+import math
+import os
+import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import wraps
+from dataclasses import dataclass, field, fields, replace
+from functools import cache, wraps
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, NamedTuple
 
 import click
 import numpy as np
 
 from tfl_run.arrays import Array
 from tfl_run.commands.base import Callback, with_options
+from tfl_run.commands.progress import wipe
 from tfl_run.commands.terminal import note
 from tfl_run.errors import InvalidInput
-from tfl_run.files.conform import arrange, conform
-from tfl_run.files.inputs import read_arrays
+from tfl_run.files.conform import as_numbers, conform
+from tfl_run.files.inputs import STANDARD_INPUT, files_in, in_step, read_items
+from tfl_run.files.quantize import Quantizer
 from tfl_run.files.random_inputs import random_input
+from tfl_run.files.real import is_quantized
+from tfl_run.files.request import Item, Reading, Request, merged
 from tfl_run.interpreter.session import Session
 from tfl_run.schema.entry import Entry, quoted
+from tfl_run.schema.located import located
 from tfl_run.schema.types import STRING
+
+
+class Sample(NamedTuple):
+    inputs: list[Array]
+    """In the model's order."""
+    place: str
+    total: int | None
 
 
 @dataclass(frozen=True)
 class Feed:
+    """Its methods can be called again, for another model, and then start from the top."""
+
     files: tuple[str, ...]
     texts: tuple[str, ...]
     random: bool
     seed: int
-    each: bool = False
+    reading: Reading = field(default_factory=Reading)
+    _piped: list[bytes] = field(default_factory=list, repr=False)
 
-    def samples(self, session: Session, quantize: bool | None = None) -> Iterator[list[Array]]:
-        """The inputs of each run."""
-        yield self.sample(session, quantize)
+    @property
+    def each(self) -> bool:
+        return self.reading.each
 
     def sample(self, session: Session, quantize: bool | None = None) -> list[Array]:
-        """One value for each of the session's inputs."""
-        entry = session.entry
-        given: dict[str, Any] = {}
-        for alias, value in self._values(entry):
-            if (name := entry.input_name(alias)) in given:
-                raise InvalidInput(f"input '{name}' is given twice")
-            given[name] = value
-        missing = [name for name in entry.inputs if name not in given]
-        if missing and not self.random:
-            raise InvalidInput(
-                f"no value is given for input {quoted(missing)}; use --input, --text or --random"
-            )
-        if missing:
-            generator = np.random.default_rng(self.seed)
-            for name in missing:
-                given[name] = random_input(entry.inputs[name], generator, session.program.limits)
-        values = arrange(entry, (), given)
-        return [conform(value, *port, note) for value, port in zip(values, entry.inputs.items())]
+        """One value for each of the session's inputs. With --each, those of the first run."""
+        samples = self.samples(session, quantize)
+        return next(samples) if self.each else list(samples)[0]  # noqa: RUF015 - notes come last
 
-    def _values(self, entry: Entry) -> Iterator[tuple[str, Any]]:
+    def samples(self, session: Session, quantize: bool | None = None) -> Iterator[list[Array]]:
+        """The inputs of each run, read as they are needed. `quantize` overrides --quantize."""
+        return (sample.inputs for sample in self.placed_samples(session, quantize))
+
+    def placed_samples(self, session: Session, quantize: bool | None = None) -> Iterator[Sample]:
+        """As `samples`, with where each came from."""
+        request = self._request(session, quantize)
+        for item in self._items(request):
+            inputs = []
+            for name in session.entry.inputs:
+                with located(item.places.get(name)):
+                    inputs.append(_fitted(item.values[name], name, request))
+            yield Sample(inputs, item.place, item.total)
+
+    def given(self, session: Session) -> Iterator[list[Any]]:
+        """As `samples`, but arrays keep the type and shape that their files gave them."""
+        for item in self._items(self._request(session, None)):
+            yield [
+                value if tensor.type == STRING else as_numbers(value, name, tensor)
+                for name, tensor in session.entry.inputs.items()
+                for value in [item.values[name]]
+            ]
+
+    def paths(self, entry: Entry) -> list[Path]:
+        """Every file that would be read."""
+        paths = [Path(_split(argument, entry)[1]) for argument in self.files]
+        return [file for path in paths for file in (files_in(path) if path.is_dir() else [path])]
+
+    def _request(self, session: Session, quantize: bool | None) -> Request:
+        reading = self.reading if quantize is None else replace(self.reading, quantize=quantize)
+        program, note_once = session.program, cache(_note)
+        return Request(
+            program.model, session.entry, program.limits, reading, note_once, Quantizer(), set()
+        )
+
+    def _items(self, request: Request) -> Iterator[Item]:
+        """With a value for every input."""
+        entry = request.entry
+        texts = [Item({name: text}, total=1) for name, text in self._texts(entry)]
+        made_up: dict[str, Array] | None = None
+        for parts in in_step(self._streams(request, set(merged(texts).values)), request.note):
+            item = merged([*parts, *texts])
+            missing = [name for name in entry.inputs if name not in item.values]
+            if missing and not self.random:
+                with located(item.place if self.each else None):
+                    raise InvalidInput(
+                        f"no value is given for input {quoted(missing)}; "
+                        "use --input, --text or --random"
+                    )
+            if missing and list(made_up or ()) != missing:
+                generator = np.random.default_rng(self.seed)
+                made_up = {
+                    name: random_input(entry.inputs[name], generator, request.limits)
+                    for name in missing
+                }
+            self._refuse_idle_options(request)
+            yield item._replace(values={**(made_up or {}), **item.values})
+        for text in request.quantizer.report():
+            request.note(text)
+
+    def _texts(self, entry: Entry) -> Iterator[tuple[str, str]]:
+        takers = [name for name, tensor in entry.inputs.items() if tensor.type == STRING]
         for argument in self.texts:
             name, text = _split(argument, entry)
-            takers = [name for name, tensor in entry.inputs.items() if tensor.type == STRING]
-            yield name or _only(takers, "--text NAME=STRING", "string inputs"), text
-        for argument in self.files:
-            name, path = _split(argument, entry)
-            if name is None and "=" in path and not Path(path).exists():
+            if name is None and not takers:
+                raise InvalidInput("the model has no string inputs")
+            if name is None and len(takers) > 1:
+                raise InvalidInput(
+                    f"the model has the string inputs {quoted(takers)}; "
+                    "say which with --text NAME=STRING"
+                )
+            yield name or takers[0], text
+
+    def _streams(self, request: Request, supplied: set[str]) -> list[Iterator[Item]]:
+        entry = request.entry
+        sources = [_split(argument, entry) for argument in self.files]
+        if sum(path == STANDARD_INPUT for _, path in sources) > 1:
+            raise InvalidInput("standard input can supply only one --input")
+        supplied = supplied | {name for name, _ in sources if name}
+        unnamed = tuple(name for name in entry.inputs if name not in supplied)
+        streams = []
+        for name, path in sources:
+            if name is None and "=" in path and not os.path.exists(path):
                 entry.input_name(path.partition("=")[0])
-            content = read_arrays(Path(path))
-            if isinstance(content, dict) and name is None and len(entry.inputs) > 1:
-                yield from content.items()
-                continue
-            name = name or _only(list(entry.inputs), "--input NAME=FILE", "inputs")
-            if isinstance(content, dict):
-                if name not in content and len(content) != 1:
-                    raise InvalidInput(f"{path} holds {quoted(list(content))} but no '{name}'")
-                content = content[name if name in content else min(content)]
-            yield name, content
+            own = replace(request, candidates=(name,) if name else unnamed, is_named=bool(name))
+            piped = self._standard_input() if path == STANDARD_INPUT else None
+            streams.append(read_items(path, own, piped))
+        return streams
+
+    def _standard_input(self) -> IO[bytes]:
+        if sys.stdin is None:
+            raise InvalidInput("standard input is closed")
+        if self.each:
+            return sys.stdin.buffer
+        if not self._piped:
+            self._piped.append(sys.stdin.buffer.read())
+        return io.BytesIO(self._piped[0])
+
+    def _refuse_idle_options(self, request: Request) -> None:
+        for option, subject in (("hop", "a WAV file"), ("mean", "an image"), ("std", "an image")):
+            if getattr(self.reading, option) and option not in request.applied:
+                raise InvalidInput(f"--{option} is for {subject}, and no --input is one")
+
+
+def _fitted(value: Any, name: str, request: Request) -> Array:
+    tensor = request.entry.inputs[name]
+    if request.reading.quantize and is_quantized(tensor):
+        array = as_numbers(value, name, tensor)
+        is_stored = isinstance(value, np.ndarray) and array.dtype.name == tensor.type.dtype.name
+        if array.dtype.kind in "biuf" and not is_stored:
+            value = request.quantizer(array, name, tensor)
+    return conform(value, name, tensor, request.note)
+
+
+def _note(text: str) -> None:
+    wipe()
+    note(text)
 
 
 def _split(argument: str, entry: Entry) -> tuple[str | None, str]:
@@ -83,12 +185,14 @@ def _split(argument: str, entry: Entry) -> tuple[str | None, str]:
     return None, argument
 
 
-def _only(names: list[str], form: str, kind: str) -> str:
-    if not names:
-        raise InvalidInput(f"the model has no {kind}")
-    if len(names) > 1:
-        raise InvalidInput(f"the model has the {kind} {quoted(names)}; say which with {form}")
-    return names[0]
+def _numbers(ctx: click.Context, parameter: click.Parameter, text: str | None) -> tuple[float, ...]:
+    try:
+        numbers = tuple(map(float, (text or "").replace(",", " ").split()))
+    except ValueError:
+        numbers = (math.nan,)
+    if not all(map(math.isfinite, numbers)):
+        raise click.BadParameter("give one number, or one for each channel: 124,116,104")
+    return numbers
 
 
 def feed_options(callback: Callback) -> Callback:
@@ -97,18 +201,41 @@ def feed_options(callback: Callback) -> Callback:
     @with_options(
         click.option(
             "-i", "--input", "files", multiple=True, metavar="[NAME=]FILE",
-            help="An input from a .npy or .npz file. Repeatable.",
+            help="An input: .npy, .npz, .bin, JSON, CSV, text, an image or WAV; - for standard "
+            "input. Repeatable.",
         ),
         click.option(
             "--text", "texts", multiple=True, metavar="[NAME=]STRING", help="A string input."
         ),
         click.option("--random", is_flag=True, help="Make up the inputs that are not given."),
         click.option("--seed", type=click.IntRange(min=0), default=0, help="For --random."),
+        click.option(
+            "--each", is_flag=True,
+            help="Run every row, line, file of a folder, or window of a WAV file.",
+        ),
+        click.option(
+            "--hop", type=click.IntRange(min=1), metavar="SAMPLES",
+            help="From one window to the next; by default, a window's length.",
+        ),
+        click.option(
+            "--quantize", is_flag=True, help="Apply an input's scale and zero point to real values."
+        ),
+        click.option(
+            "--mean", callback=_numbers, metavar="M[,M,M]", help="Subtract from pixels of 0..255."
+        ),
+        click.option("--std", callback=_numbers, metavar="S[,S,S]", help="Then divide by this."),
+        click.option(
+            "--decimal", type=click.Choice(["point", "comma"]),
+            help="The decimal mark of a table that could be read either way.",
+        ),
     )  # fmt: skip
     @wraps(callback)
     def with_feed(
         *, files: tuple[str, ...], texts: tuple[str, ...], random: bool, seed: int, **others: Any
     ) -> Any:
-        return callback(feed=Feed(files, texts, random, seed), **others)
+        reading = Reading(**{part.name: others.pop(part.name) for part in fields(Reading)})
+        if reading.hop and not reading.each:
+            raise click.UsageError("--hop needs --each")
+        return callback(feed=Feed(files, texts, random, seed, reading), **others)
 
     return with_feed

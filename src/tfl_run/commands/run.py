@@ -1,57 +1,131 @@
 """`tfl-run MODEL`."""
 
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from pathlib import Path
 
 import click
 
-from tfl_run.commands.base import Command, json_option, settings_options
+from tfl_run.commands.base import Callback, Command, json_option, settings_options
 from tfl_run.commands.feeding import Feed, feed_options
 from tfl_run.commands.probes import Probes, probe_options
-from tfl_run.commands.summary import describe_value, echo_value
-from tfl_run.commands.terminal import echo_json
-from tfl_run.files.outputs import check_output_path, save_outputs
-from tfl_run.schema.source import read_model
+from tfl_run.commands.results import ClassNames, Result, Results, class_names, run_sample
+from tfl_run.errors import InvalidInput
+from tfl_run.files.outputs import check_destination, check_output_path, is_same_file
+from tfl_run.interpreter.session import Session
+from tfl_run.interpreter.step import Observer
+from tfl_run.schema.source import StoredModel, read_model
 from tfl_run.settings import Settings
+
+
+def _file_option(*names: str, help: str) -> Callable[[Callback], Callback]:
+    return click.option(*names, type=click.Path(path_type=Path), metavar="FILE", help=help)
 
 
 @click.command("run", cls=Command)
 @click.argument("model")
 @feed_options
+@click.option("--member", metavar="NAME", help="The model to run from a .task bundle.")
 @click.option("--signature", metavar="KEY", help="The signature to run; by default the main one.")
 @click.option("--top", type=click.IntRange(min=1), metavar="K", help="Print the K best classes.")
-@click.option(
-    "-o", "--output", type=click.Path(path_type=Path), metavar="FILE",
-    help="Save the outputs as .npz, or a single one as .npy.",
-)  # fmt: skip
+@_file_option("--labels", help="Class names for --top, one to a line; by default the model's.")
+@_file_option("-o", "--output", help="Save the outputs as .npz or .jsonl, or a single one as .npy.")
 @json_option
+@click.option(
+    "--jobs", type=click.IntRange(min=1), default=1, metavar="N", help="Processes for --each."
+)
+@_file_option("--load-state", help="Start from a saved state.")
+@_file_option("--save-state", help="Save the state after the last run.")
 @probe_options
 @settings_options
 def command(
     model: str,
     feed: Feed,
+    member: str | None,
     signature: str | None,
     top: int | None,
+    labels: Path | None,
     output: Path | None,
     as_json: bool,
+    jobs: int,
+    load_state: Path | None,
+    save_state: Path | None,
     probes: Probes,
     settings: Settings,
 ) -> None:
     """Run a model and print its outputs."""
-    session = settings.open(probes.edit(read_model(model), signature), signature)
-    tensors = session.entry.outputs
+    if jobs > 1 and not feed.each:
+        raise click.UsageError("--jobs needs --each")
+    if labels and not top:
+        raise click.UsageError("--labels needs --top")
+    stored = read_model(model, member, settings.limits)
+    session = settings.open(probes.edit(stored, signature), signature)
     with closing(session.program):
+        sources = [*stored.files, *feed.paths(session.entry), *filter(None, [labels])]
+        if save_state:  # a state may well replace the one that it started from
+            check_destination(save_state, sources)
+        sources += filter(None, [load_state])
         if output:
-            check_output_path(output, len(tensors))
-        inputs = feed.sample(session)
-        with probes.watching(session) as observers:
-            outputs = probes.present(session, session.run(inputs, observers))
-    if output:
-        save_outputs(output, outputs)
+            check_output_path(output, len(session.entry.outputs))
+            check_destination(output, sources)
+            if save_state and is_same_file(output, save_state):
+                raise InvalidInput(f"{output} is given for both --output and --save-state")
+        probes.check(model, sources)
+        names = class_names(stored, session, labels) if top else ClassNames()
+        if load_state:
+            _load_state(load_state, session)
+        with Results(session.entry, top, names, output, as_json, feed.each) as results:
+            with (
+                probes.watching(session) as observers,
+                closing(_runs(stored, session, settings, feed, observers, jobs)) as runs,
+            ):
+                for result in runs:
+                    results.add(result._replace(outputs=probes.present(session, result.outputs)))
+            results.save()
+        if save_state:
+            _save_state(save_state, session)
     if as_json:
-        described = {name: describe_value(outputs[name], tensors[name], top) for name in outputs}
-        echo_json({"outputs": described, **probes.findings()})
-        return
-    probes.echo_findings()
-    for name, value in outputs.items():
-        echo_value(name, value, tensors[name], top)
+        results.echo_json(probes.findings())
+    else:
+        probes.echo_findings()
+        results.echo()
+
+
+def _runs(
+    stored: StoredModel,
+    session: Session,
+    settings: Settings,
+    feed: Feed,
+    observers: Sequence[Observer],
+    jobs: int,
+) -> Generator[Result, None, None]:
+    samples = feed.placed_samples(session)
+    if jobs == 1:
+        return (
+            run_sample(session, sample, observers, is_one_of_many=feed.each) for sample in samples
+        )
+    if session.program.stateful:
+        raise InvalidInput(
+            "the model keeps state from run to run, so its runs must be in order; leave out --jobs"
+        )
+    if observers or session.program.model is not stored:
+        raise InvalidInput("options that look inside a run need one process; leave out --jobs")
+    from tfl_run.commands.jobs import Recipe, run_in_processes
+
+    plugin_files = click.get_current_context().params["plugin_files"]
+    recipe = Recipe.of(stored, session.entry.key, settings, plugin_files)
+    return run_in_processes(recipe, samples, jobs)
+
+
+def _load_state(path: Path, session: Session) -> None:
+    from tfl_run.files.binary import check_unpacked_sizes
+    from tfl_run.files.state import read_state
+
+    check_unpacked_sizes(path, session.program.limits)
+    session.stream.state = read_state(path, session.program.model)
+
+
+def _save_state(path: Path, session: Session) -> None:
+    from tfl_run.files.state import save_state
+
+    save_state(path, session.program.model, session.stream.state)

@@ -1,7 +1,7 @@
 """Write result files, whole or not at all."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
@@ -15,16 +15,28 @@ from tfl_run.errors import InvalidInput
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` only once it is complete."""
-    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
+    partial = path.with_name(f".{path.name[:50]}.{os.urandom(4).hex()}.partial")
     try:
-        with open(partial, "xb") as file:
-            yield file
-        os.replace(partial, path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from error
+        with writing_to(path):
+            with open(partial, "xb") as file:
+                yield file
+            os.replace(partial, path)
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+@contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    """A full disk is reported under the name that the user knows."""
+    try:
+        yield
+    except BrokenPipeError:  # from printing meanwhile
+        raise
+    except OSError as error:
+        # NumPy reports a short write in its own words, with no error number.
+        reason = error.strerror or f"cannot be written, perhaps as the disk is full ({error})"
+        raise OSError(error.errno, reason, os.fspath(path)) from error
 
 
 def without_objects(value: Array) -> Array:
@@ -32,18 +44,41 @@ def without_objects(value: Array) -> Array:
     return value.astype(bytes) if value.dtype.hasobject else value
 
 
+def is_same_file(one: str | Path, other: str | Path) -> bool:
+    """Through links too, and for files that are yet to be written."""
+    try:
+        return os.path.samefile(one, other)
+    except OSError:
+        return os.path.realpath(one) == os.path.realpath(other)
+
+
+def check_destination(path: Path, sources: Iterable[str | Path]) -> None:
+    """Refuse, before a run, a file that cannot be written or that the run reads."""
+    if not path.parent.is_dir():
+        raise InvalidInput(f"{path}: there is no folder {path.parent}")
+    if path.exists():
+        if not path.is_file():
+            raise InvalidInput(f"{path} is {'a folder' if path.is_dir() else 'not a regular file'}")
+        if any(is_same_file(path, source) for source in sources):
+            raise InvalidInput(f"{path} is the model or one of the inputs; it is not overwritten")
+    if not os.access(path.parent, os.W_OK):
+        raise InvalidInput(f"{path}: the folder cannot be written to")
+
+
 def check_output_path(path: Path, output_count: int) -> None:
-    """Refuse, before the run, what `save_outputs` could not do after it."""
     suffix = path.suffix.lower()
-    if suffix not in (".npy", ".npz"):
-        raise InvalidInput(f"{path}: outputs are saved as .npz, or as .npy if there is only one")
+    if suffix not in (".npy", ".npz", ".jsonl"):
+        raise InvalidInput(
+            f"{path}: outputs are saved as .npz or .jsonl, or as .npy if there is only one"
+        )
     if suffix == ".npy" and output_count != 1:
         raise InvalidInput(f"{path}: the model has {output_count} outputs, so use a .npz file")
 
 
 def save_outputs(path: Path, outputs: Mapping[str, Array]) -> None:
+    """As .npz or, if the path says so, as .npy."""
     check_output_path(path, len(outputs))
-    if path.suffix.lower() == ".npz":
+    if path.suffix.lower() != ".npy":
         save_npz(path, outputs)
         return
     with replacing(path) as file:
@@ -52,9 +87,23 @@ def save_outputs(path: Path, outputs: Mapping[str, Array]) -> None:
 
 def save_npz(path: Path, arrays: Mapping[str, Array]) -> None:
     """Unlike `np.savez`, this takes any name, "file" too."""
+    with npz_members(path) as open_member:
+        for name, value in arrays.items():
+            with open_member(name) as member:
+                np.save(member, without_objects(value), allow_pickle=False)
+
+
+@contextmanager
+def npz_members(path: Path) -> Iterator[Callable[[str], IO[bytes]]]:
+    """A function that opens the next array of a new .npz file."""
     import zipfile
 
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
-        for name, value in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, without_objects(value), allow_pickle=False)
+
+        def open_member(name: str) -> IO[bytes]:
+            member = name[:4096].replace("\0", "_")  # a zip holds no more
+            while f"{member}.npy" in archive.NameToInfo:
+                member += "_"
+            return archive.open(f"{member}.npy", "w", force_zip64=True)
+
+        yield open_member

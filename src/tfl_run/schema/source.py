@@ -1,27 +1,89 @@
-"""From a path or bytes to a `Model`."""
+"""From a path or bytes to a `Model`: plain files, bundles, and weights in files of their own."""
 
 import os
-from typing import TypeAlias
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from tfl_run.errors import InvalidModel
+from tfl_run.errors import InvalidInput, InvalidModel
+from tfl_run.limits import Limits
+from tfl_run.schema.identify import identify, is_zip
+from tfl_run.schema.located import located
 from tfl_run.schema.model import Model
-from tfl_run.schema.reader import parse_model
+from tfl_run.schema.reader import IDENTIFIER, OpenExternal, parse_model
+
+if TYPE_CHECKING:
+    from tfl_run.schema.bundle import Member
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
 
+_LARGEST_PICKLED = 2**30
 
-def read_model(source: ModelSource) -> Model:
-    """Read a model from a file, whose weights stay mapped and are not copied, or from bytes."""
-    if isinstance(source, bytes | bytearray | memoryview):
-        return parse_model(memoryview(bytes(source)))  # copies only what could change later
-    try:
-        return parse_model(map_file(source))
-    except InvalidModel as error:
-        error.locate(os.fspath(source))
-        raise
+
+@dataclass(frozen=True, eq=False)
+class StoredModel(Model):
+    """A model that knows where it came from. It pickles as what `read_model` found there."""
+
+    path: Path | None = None
+    member: str | None = None
+    external: Mapping[str, memoryview] = field(default_factory=dict, repr=False)
+    """The files of weights that it names."""
+    limits: Limits = field(default_factory=Limits, repr=False)
+
+    @property
+    def files(self) -> list[Path]:
+        if self.path is None:
+            return []
+        return [self.path, *(self.path.parent / name for name in self.external)]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        size = len(self.content) + sum(map(len, self.external.values()))
+        if self.path and size > _LARGEST_PICKLED:
+            return read_model, (self.path, self.member, self.limits)
+        external = {name: bytes(content) for name, content in self.external.items()}
+        return _unpickle, (bytes(self.content), external)
+
+
+def read_model(
+    source: ModelSource, member: str | None = None, limits: Limits | None = None
+) -> StoredModel:
+    """Read a model from a file, whose weights stay mapped and are not copied, or from bytes.
+
+    `member` names one of a bundle's models, as does a path of the form "BUNDLE:MEMBER".
+    """
+    limits = limits or Limits()
+    with _opened(source, member) as (content, path, member):
+        if _is_bundle(content):
+            from tfl_run.schema.bundle import choose_member, list_members
+
+            chosen = choose_member(list_members(content, limits), member)
+            with located(chosen.name):
+                return _parse(chosen.read(), None, path=path, member=chosen.name, limits=limits)
+        model = _parse(content, _beside(path) if path else None, path=path, limits=limits)
+        if member is not None:
+            raise InvalidInput(f"this is a single model, not a bundle with a member '{member}'")
+        return model
+
+
+def bundle_members(path: str, limits: Limits) -> "list[Member]":
+    """What is in the bundle at `path`. Nothing, if the path names anything else."""
+    if not os.path.isfile(path):  # a pipe can be read only once
+        return []
+    with _opened(path, None) as (content, _, _):
+        if not _is_bundle(content):
+            return []
+        from tfl_run.schema.bundle import list_members
+
+        return list_members(content, limits)
 
 
 def map_file(path: str | os.PathLike[str]) -> memoryview:
+    if os.path.isdir(path):
+        is_saved_model = os.path.exists(os.path.join(path, "saved_model.pb"))
+        kind = "a TensorFlow SavedModel" if is_saved_model else "a folder"
+        raise InvalidModel(f"this is {kind}, not a .tflite model")
     try:
         with open(path, "rb") as file:
             try:
@@ -32,3 +94,62 @@ def map_file(path: str | os.PathLike[str]) -> memoryview:
                 return memoryview(file.read())
     except OSError as error:
         raise InvalidModel(f"cannot be read: {error.strerror}") from error
+
+
+@contextmanager
+def _opened(
+    source: ModelSource, member: str | None
+) -> Iterator[tuple[memoryview, Path | None, str | None]]:
+    """The content, the absolute path and the member. Errors inside are given the file's name."""
+    if isinstance(source, bytes | bytearray | memoryview):
+        yield memoryview(bytes(source)), None, member  # copies only what could change later
+        return
+    path = os.fspath(source)
+    if member is None and not os.path.exists(path):
+        bundle, _, name = path.rpartition(":")
+        if os.path.isfile(bundle):
+            path, member = bundle, name
+    with located(path):
+        yield map_file(path), Path(path).absolute(), member
+
+
+def _is_bundle(content: memoryview) -> bool:
+    return content[4:8] != IDENTIFIER and is_zip(content)
+
+
+def _parse(content: memoryview, open_external: OpenExternal | None, **origin: Any) -> StoredModel:
+    if content[4:8] != IDENTIFIER:
+        if diagnosis := identify(bytes(content[:1024]), "a .tflite model"):
+            raise InvalidModel(diagnosis)
+        if len(content) < 8:
+            raise InvalidModel(f"the file is truncated: it has only {len(content)} bytes")
+    external: dict[str, memoryview] = {}
+
+    def open_once(name: str) -> memoryview:
+        if open_external and name not in external:
+            external[name] = open_external(name)
+        return external[name]
+
+    model = parse_model(content, open_once if open_external else None)
+    parts = {part.name: getattr(model, part.name) for part in fields(model)}
+    return StoredModel(**parts, external=external, **origin)
+
+
+def _beside(model_path: Path) -> OpenExternal:
+    def open_external(name: str) -> memoryview:
+        with located(f"its file of weights {name!r}"):
+            if "\0" in name:
+                raise InvalidModel("is no file name")
+            folder = os.path.realpath(model_path.parent)
+            path = os.path.realpath(os.path.join(folder, name))
+            if not Path(path).is_relative_to(folder):
+                raise InvalidModel("lies outside the model's folder")
+            if not os.path.isfile(path):  # opening a pipe would wait for ever
+                raise InvalidModel("is missing from the model's folder")
+            return map_file(path)
+
+    return open_external
+
+
+def _unpickle(content: bytes, external: dict[str, bytes]) -> StoredModel:
+    return _parse(memoryview(content), lambda name: memoryview(external[name]))

@@ -1,0 +1,174 @@
+"""--jobs: the runs of a stateless model, shared among processes, with results in order."""
+
+import multiprocessing
+import os
+import signal
+import threading
+import time
+from collections import deque
+from collections.abc import Generator, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from typing import Any
+
+from tfl_run.commands.base import registry_with
+from tfl_run.commands.feeding import Sample
+from tfl_run.commands.results import Result, run_sample
+from tfl_run.errors import InvalidInput, TflRunError
+from tfl_run.interpreter.session import Session
+from tfl_run.schema.source import StoredModel, read_model
+from tfl_run.settings import Settings
+
+_BATCH_SECONDS = 0.05  # long enough to hide the cost of sending, short enough to show progress
+_BATCH_BYTES = 2**22
+_LARGEST_BATCH = 512
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that a fresh process needs to open the same session."""
+
+    model: StoredModel | tuple[str, str | None]
+    signature: str | None
+    choices: dict[str, Any]
+    plugin_files: tuple[str, ...]
+
+    @classmethod
+    def of(
+        cls,
+        model: StoredModel,
+        signature: str | None,
+        settings: Settings,
+        plugin_files: tuple[str, ...],
+    ) -> "Recipe":
+        choices = {part.name: getattr(settings, part.name) for part in fields(settings)}
+        del choices["registry"]  # a plug-in's classes cannot be pickled, so its file is run again
+        # By path, all processes map one copy of the weights. A pipe cannot be read again, though.
+        path = model.path
+        is_file = path is not None and path.is_file() and not path.is_relative_to("/dev")
+        return cls(
+            (str(path), model.member) if is_file else model, signature, choices, plugin_files
+        )
+
+    def open(self) -> Session:
+        settings = Settings(registry_with(self.plugin_files), **self.choices)
+        model = self.model
+        if isinstance(model, tuple):
+            model = read_model(*model, settings.limits)
+        return settings.open(model, self.signature)
+
+
+@dataclass(frozen=True)
+class _Batch:
+    results: list[Result]
+    failure: TflRunError | None
+    """What stopped it, after those results."""
+    seconds: float
+
+
+def run_in_processes(
+    recipe: Recipe, samples: Iterator[Sample], jobs: int
+) -> Generator[Result, None, None]:
+    """As in one process, a bad sample ends the runs after the results of those before it."""
+    pending: deque[Future[_Batch]] = deque()
+    size, has_more, bad_input = 1, True, None
+    with _pool(recipe, jobs) as submit:
+        while has_more or pending:
+            while has_more and len(pending) < 2 * jobs:
+                batch, bad_input = _take(samples, size)
+                has_more = bool(batch) and bad_input is None
+                if batch:
+                    pending.append(submit(batch))
+            if pending:
+                done = pending.popleft().result()
+                yield from done.results
+                if done.failure:
+                    raise done.failure
+                in_time = int(_BATCH_SECONDS * len(done.results) / max(done.seconds, 1e-6))
+                size = max(min(in_time, 2 * size, _LARGEST_BATCH), 1)
+    if bad_input:
+        raise bad_input
+
+
+def _take(samples: Iterator[Sample], count: int) -> tuple[list[Sample], TflRunError | None]:
+    batch, size = [], 0
+    try:
+        for sample in samples:
+            batch.append(sample)
+            size += sum(value.nbytes for value in sample.inputs)
+            if len(batch) == count or size > _BATCH_BYTES:
+                break
+    except TflRunError as error:
+        return batch, error
+    return batch, None
+
+
+@contextmanager
+def _pool(recipe: Recipe, jobs: int) -> Iterator[Any]:
+    try:
+        from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+
+        context = multiprocessing.get_context("spawn")  # the one method that every system has
+        pool = ProcessPoolExecutor(jobs, context, _start_worker, (recipe,))
+    except (ImportError, NotImplementedError, OSError, ValueError) as error:
+        raise InvalidInput(f"cannot start {jobs} processes ({error}); leave out --jobs") from error
+    # The processes fill the cores already; BLAS threads on top of them would only spin.
+    for name in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"):
+        os.environ.setdefault(name, "1")
+    others = set(multiprocessing.active_children())
+
+    def submit(batch: list[Sample]) -> Future[_Batch]:
+        with _interrupts_held():
+            return pool.submit(_run_batch, batch)
+
+    try:
+        yield submit
+    except BrokenProcessPool as error:
+        raise TflRunError("a worker process died, perhaps for lack of memory") from error
+    except BaseException:
+        for worker in set(multiprocessing.active_children()) - others:
+            worker.terminate()
+        raise
+    finally:
+        pool.shutdown()
+
+
+@contextmanager
+def _interrupts_held() -> Iterator[None]:
+    """A worker that starts in here inherits the block, so Ctrl-C cannot catch it importing."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+_session: Session
+
+
+def _start_worker(recipe: Recipe) -> None:
+    global _session
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent reports it, and ends the workers
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    _session = recipe.open()
+
+
+def _end_with_parent() -> None:
+    """A parent that is killed has no time to end its workers."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _run_batch(samples: list[Sample]) -> _Batch:
+    started, results = time.perf_counter(), []
+    try:
+        for sample in samples:
+            results.append(run_sample(_session, sample, is_one_of_many=True))
+    except TflRunError as error:
+        return _Batch(results, error, 0)
+    return _Batch(results, None, time.perf_counter() - started)

@@ -1,0 +1,61 @@
+"""A MediaPipe .task bundle: a zip of models, of other files, and sometimes of further bundles."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tfl_run.errors import InvalidInput, InvalidModel
+from tfl_run.limits import Limits
+from tfl_run.schema.archive import Archive
+from tfl_run.schema.entry import quoted
+from tfl_run.schema.identify import identify_zip, is_zip
+from tfl_run.schema.reader import IDENTIFIER
+
+
+@dataclass(frozen=True)
+class Member:
+    name: str
+    """With the names of the inner bundles that it lies in: "outer.task/model.tflite"."""
+    size: int
+    is_model: bool
+    archive: Archive
+    key: str
+
+    def read(self) -> memoryview:
+        return self.archive.read(self.key)
+
+
+def list_members(content: memoryview, limits: Limits) -> list[Member]:
+    unpacked = 0  # inner bundles are all open at once, so they share the limit
+
+    def walk(archive: Archive, prefix: str, depth: int) -> Iterator[Member]:
+        nonlocal unpacked
+        limits.check("nesting", depth, "bundles inside one another")
+        for key, size in archive.sizes.items():
+            head = archive.head(key, 8)
+            if is_zip(head) and key.endswith(".task"):
+                unpacked += size
+                limits.check("unpacked_bytes", unpacked, "unpacked bytes of inner bundles")
+                yield from walk(Archive(archive.read(key), limits), f"{prefix}{key}/", depth + 1)
+            else:
+                is_model = head[4:] == IDENTIFIER or key.endswith(".tflite")
+                yield Member(prefix + key, size, is_model, archive, key)
+
+    members = list(walk(Archive(content, limits), "", 1))
+    if not any(member.is_model for member in members):
+        raise InvalidModel(identify_zip([member.name for member in members]))
+    return members
+
+
+def choose_member(members: list[Member], name: str | None) -> Member:
+    """By its full name, or else by the last part of it, with or without ".tflite"."""
+    models = [member for member in members if member.is_model]
+    found = [member for member in models if name in (None, member.name)]
+    found = found or [m for m in models if f"/{m.name}".endswith((f"/{name}", f"/{name}.tflite"))]
+    if len(found) == 1:
+        return found[0]
+    names = quoted([member.name for member in found or models])
+    if not found:
+        raise InvalidInput(f"the bundle has no model '{name}'; it holds {names}")
+    raise InvalidInput(
+        f"this is a bundle of the models {names}; choose one with --member NAME or BUNDLE:NAME"
+    )

@@ -1,0 +1,105 @@
+"""TFLite metadata: a second flatbuffer that says what the inputs and outputs mean, and a zip of
+packed files, such as labels, at the end of the model. Slots are those of metadata_schema.fbs."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from tfl_run.errors import InvalidModel
+from tfl_run.limits import Limits
+from tfl_run.schema.model import Model, Subgraph, Tensor
+from tfl_run.schema.table import Source, Table
+
+if TYPE_CHECKING:
+    from tfl_run.schema.archive import Archive
+
+_KEY = "TFLITE_METADATA"
+_CONTENTS = {1: "features", 2: "image", 3: "bounding boxes", 4: "audio"}
+_NORMALIZATION = 1
+_AXIS_LABELS, _VALUE_LABELS = 2, 3
+_LONGEST_ZIP_END = 22 + 0xFFFF  # the record that ends a zip, and its comment
+
+
+@dataclass(frozen=True)
+class TensorMetadata:
+    name: str = ""
+    description: str = ""
+    content: str | None = None
+    mean: tuple[float, ...] = ()
+    """The model wants (x - mean) / std. There is one of each, or one for each channel."""
+    std: tuple[float, ...] = ()
+    sample_rate: int | None = None
+    channels: int | None = None
+    axis_labels: str | None = None
+    """The packed file that names each position along the last axis."""
+    value_labels: str | None = None
+    """The packed file that names each value, as for a detector's classes."""
+
+
+@dataclass(frozen=True)
+class Metadata:
+    name: str = ""
+    description: str = ""
+    version: str = ""
+    author: str = ""
+    license: str = ""
+    tensors: dict[Tensor, TensorMetadata] = field(default_factory=dict)
+
+    def about(self, tensor: Tensor) -> TensorMetadata:
+        return self.tensors.get(tensor, TensorMetadata())
+
+
+def read_metadata(model: Model) -> Metadata:
+    """All fields are empty for a model that has none."""
+    if _KEY not in model.metadata:
+        return Metadata()
+    try:
+        root = Source(model.metadata[_KEY]).root()
+        tensors: dict[Tensor, TensorMetadata] = {}
+        for subgraph, table in zip(model.subgraphs, root.tables(3)):
+            tensors |= _ports(subgraph, subgraph.outputs, table.tables(3))
+            tensors |= _ports(subgraph, subgraph.inputs, table.tables(2))
+        name, description, version, author, license = map(root.text, (0, 1, 2, 4, 5))
+        return Metadata(name, description, version, author, license, tensors)
+    except InvalidModel as error:
+        raise InvalidModel("the model's metadata is damaged") from error
+
+
+def packed_files(model: Model, limits: Limits) -> "Archive | None":
+    end = bytes(model.content[-_LONGEST_ZIP_END:])
+    start = end.rfind(b"PK\x05\x06")
+    # Weights may hold those four bytes too, but will not also state the length of the rest.
+    if start < 0 or start + 22 + int.from_bytes(end[start + 20 : start + 22], "little") != len(end):
+        return None
+    from tfl_run.schema.archive import Archive
+
+    return Archive(model.content, limits)
+
+
+def _ports(
+    subgraph: Subgraph, indices: tuple[int, ...], tables: list[Table]
+) -> dict[Tensor, TensorMetadata]:
+    """Entries go by position, so they mean nothing once a graph has gained or lost a port."""
+    if len(tables) != len(indices):
+        return {}
+    return {subgraph.tensors[index]: _tensor(table) for index, table in zip(indices, tables)}
+
+
+def _tensor(table: Table) -> TensorMetadata:
+    content = table.table(3)
+    kind = _CONTENTS.get(content.scalar(0, "B")) if content else None
+    audio = content.table(1) if content and kind == "audio" else None
+    units = {unit.scalar(0, "B"): unit.table(1) for unit in table.tables(4)}
+    normalization = units.get(_NORMALIZATION)
+    # Of labels in several languages, the first is the default.
+    files = {file.scalar(2, "b"): file.text(0) for file in reversed(table.tables(6))}
+    return TensorMetadata(
+        name=table.text(0),
+        description=table.text(1),
+        content=kind,
+        mean=normalization.values(0, "f") if normalization else (),
+        std=normalization.values(1, "f") if normalization else (),
+        sample_rate=(audio.scalar(0, "I") or None) if audio else None,
+        channels=(audio.scalar(1, "I") or None) if audio else None,
+        axis_labels=files.get(_AXIS_LABELS),
+        value_labels=files.get(_VALUE_LABELS),
+    )
