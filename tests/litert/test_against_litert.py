@@ -9,8 +9,9 @@ from support.graphs import graphs_bytes
 from support.oracle import require_litert
 from support.shared import shared
 from tfl_run import litert
-from tfl_run.schema.model import Signature
+from tfl_run.schema.model import ABSENT, BlockQuantization, Signature
 from tfl_run.schema.options import Options
+from tfl_run.schema.sparsity import SparseLevel, Sparsity
 from tfl_run.schema.types import FLOAT32, INT4, INT32, STRING
 
 X = np.float32([[1, -2, 3]])
@@ -417,3 +418,17 @@ def test_details_of_published_models(theirs, name, compress):
     for own, all_theirs in zip(ours[0], reference[0], strict=True):
         assert plain(own) == plain(all_theirs[: len(own)])  # the rest is its scratch space
     assert plain(ours[1:]) == plain(reference[1:])
+
+
+def test_sparse_and_blockwise_constants(theirs):
+    def weights(g):
+        rows = SparseLevel(segments=np.int32([0, 1, 3]), indices=np.int32([2, 0, 1]))
+        sparsity = Sparsity((0, 1), (), (SparseLevel(dense_size=2), rows))
+        g.tensor(FLOAT32, (2, 3), sparsity=sparsity, buffer=memoryview(X.tobytes()))
+        blocks = BlockQuantization(g.constant(np.float16([[0.5], [2]])), ABSENT, 32)
+        g.constant(np.full((2, 32), -3, np.int8), INT4, block_quantization=blocks)
+        return [g.input(FLOAT32)]
+
+    ours, reference = (opened(module, graphs_bytes(weights)) for module in (litert, theirs))
+    for step in (call("get_tensor_details"), get(0), get(2)):
+        assert plain(step(ours)) == plain(step(reference))

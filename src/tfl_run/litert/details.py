@@ -87,7 +87,7 @@ def _quantization(subgraph: Subgraph, tensor: Tensor, compress_zero_points: bool
 def _sparsity(sparsity: Sparsity) -> Details:
     return {
         "traversal_order": _int32(sparsity.traversal_order),
-        **({"block_map": _int32(sparsity.block_map)} if sparsity.block_map else {}),
+        "block_map": _int32(sparsity.block_map),
         "dim_metadata": [_sparse_level(level) for level in sparsity.levels],
     }
 

@@ -108,6 +108,9 @@ class Workspace:
             return self.results[index]
         tensor = self.tensor(index)
         try:
+            if tensor.data is not None and tensor.sparsity is not None:
+                # The stored values alone, which go with the details' sparsity parameters.
+                return tensor.data.take(tensor.sparsity.positions(tensor.shape).astype(np.intp))
             if tensor.data is not None:
                 return tensor.data
             if self.is_allocated and not self.has_run and index in self.subgraph.outputs:
@@ -169,7 +172,7 @@ class Workspace:
         tensor = self.tensor(index)
         if index not in self.views:
             value = self.value(index, state)
-            if value is tensor.data:
+            if tensor.buffer is not None and index not in self.inputs:
                 return read_only(value)
             self.views[index] = value.copy()
         return self.views[index].view()

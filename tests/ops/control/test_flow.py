@@ -181,3 +181,34 @@ def test_a_case_refuses_branches_with_other_scales():
 
     with pytest.raises(UnsupportedOp, match="must be quantised as 't1' is"):
         run(graphs(main, branch, runs=[[np.int32(0), np.int8(1)]]))
+
+
+@differential("IF", "WHILE", "STABLEHLO_CASE", "STABLEHLO_COMPOSITE")
+def test_a_called_subgraphs_own_state_lasts_for_one_call(draw, name):
+    shape = (1, draw.integer(1, 3))
+    is_random = draw.chance()
+
+    def renew(g, x):
+        if is_random:
+            seeds = Options.builtin("RandomOptions", seed=draw.integer(1, 99))
+            noise = g.apply("RANDOM_UNIFORM", [g.constant(np.int32(shape))], FLOAT32, seeds)
+            return g.apply("ADD", [x, noise], FLOAT32)
+        sizes = [shape[1:] * 2, shape[1:] * 2, shape[1:]]
+        weights = [g.constant(draw.values(FLOAT32, size, 0, 1)) for size in sizes]
+        memory = g.tensor(FLOAT32, shape, is_variable=True)
+        return g.apply("RNN", [x, *weights, memory], FLOAT32, Options.builtin("RNNOptions"))
+
+    def main(g):
+        selector = {"IF": [True], "STABLEHLO_CASE": [np.int32(0)]}.get(name, [])
+        options = {"IF": IF, "STABLEHLO_CASE": case_options(1, 2)}.get(name, COMPOSITE)
+        inputs = [*map(g.constant, selector), g.input(FLOAT32, shape)]
+        return [g.apply(name, inputs, FLOAT32, options)]
+
+    def callee(g):
+        return [renew(g, g.input(FLOAT32, shape))]
+
+    x = draw.values(FLOAT32, shape, 0, 1)
+    if name == "WHILE":
+        functions = loop(FLOAT32, shape, lambda g, x, y, z: [renew(g, x), y, z])
+        return graphs(*functions, runs=[[np.int32(3), x, x, x]] * 3)
+    return graphs(main, callee, callee, runs=[[x]] * 3)

@@ -50,6 +50,27 @@ def _settle_outputs(node: Node, shapes: Sequence[Shape | None]) -> None:
             node.resize_output(position, shape)
 
 
+def _forget_after_each_call(kernel: Kernel, callees: Sequence[Subroutine]) -> None:
+    """LiteRT frees a called subgraph when the operator ends, so its variable tensors and random
+    generators start afresh the next time. Resources belong to the model, and last."""
+    prefixes = tuple(
+        f"subgraph {subgraph.index} "
+        for subgraph in (callee.subgraph for callee in callees)
+        if any(tensor.is_variable for tensor in subgraph.tensors)
+        or any(op.name.startswith(("RANDOM_", "MULTINOMIAL")) for op in subgraph.operators)
+    )
+    invoke = kernel.invoke
+
+    def invoke_and_forget(call: Call, *inputs: Array) -> Any:
+        result = invoke(call, *inputs)
+        for key in [key for key in call.state if key.startswith(prefixes)]:
+            del call.state[key]
+        return result
+
+    if prefixes:
+        kernel.invoke = invoke_and_forget
+
+
 def _as_result(outputs: Sequence[Array]) -> Any:
     return outputs[0] if len(outputs) == 1 else outputs
 
@@ -67,6 +88,7 @@ class Composite(Kernel):
         arguments, results = list(node.inputs), [spec.type for spec in node.outputs]
         self.decomposition = _callee(node, self.subgraph_index, arguments, results)
         _settle_outputs(node, self.decomposition.output_shapes([x.shape for x in arguments]))
+        _forget_after_each_call(self, [self.decomposition])
 
     def invoke(self, call: Call, *arguments: Array) -> Any:
         return _as_result(self.decomposition(call, arguments))
@@ -85,6 +107,7 @@ class _Branching(Kernel):
         shapes = [spec.shape for spec in arguments]
         by_output = zip(*(_shapes_if_called(branch, shapes) for branch in self.branches))
         _settle_outputs(node, [each[0] if len(set(each)) == 1 else None for each in by_output])
+        _forget_after_each_call(self, self.branches)
 
 
 @builtin("IF", outputs=None, types=(BOOL,))
@@ -149,6 +172,7 @@ class While(Kernel):
         changing = {i for i, shape in enumerate(shapes) if after_one_pass[i] != shape}
         changing = _with_dependants(self.body.subgraph, changing)
         _settle_outputs(node, [None if i in changing else shape for i, shape in enumerate(shapes)])
+        _forget_after_each_call(self, [self.condition, self.body])
 
     def invoke(self, call: Call, *initial: Array) -> Any:
         values: Sequence[Array] = initial
