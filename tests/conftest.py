@@ -17,6 +17,14 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "recorded: runs a recorded case")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def private_cache(tmp_path_factory):
+    """Compiled code stays out of the user's own cache folder."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture
 def draws(request):
     return request.config.getoption("--draws")

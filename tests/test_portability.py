@@ -26,6 +26,8 @@ def test_the_commands_run_without_mmap_threads_fork_or_extras(tmp_path):
         command = [sys.executable, "-c", BARE_SYSTEM, *map(str, arguments)]
         return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
-    printed = run(TEXT_MODEL, "--text", "c'est la vie", "--top", "1", "--dump", tmp_path / "dump")
+    printed = run(
+        TEXT_MODEL, "--text", "Bonjour tout le monde", "--top", "1", "--dump", tmp_path / "dump"
+    )
     assert printed.splitlines()[-1].split()[0] == "1"  # French
     assert "SOFTMAX" in run("bench", TEXT_MODEL, "--runs", "1")

@@ -29,11 +29,14 @@ class Settings:
             raise InvalidInput(f"rounding is {self.rounding!r}; choose from {', '.join(ROUNDINGS)}")
         if self.num_threads < 1:
             raise InvalidInput(f"num_threads is {self.num_threads}; it must be at least 1")
+        make_backend(self.backend, self.num_threads)  # refuses one that is unknown or not installed
 
-    def open(self, model: Model, signature: str | None = None) -> Session:
-        entry = find_entry(model, signature)
+    def program(self, model: Model) -> Program:
         backend = make_backend(self.backend, self.num_threads)
-        program = Program(
+        return Program(
             model, self.registry, backend=backend, limits=self.limits, rounding=self.rounding
         )
-        return Session(program, entry)
+
+    def open(self, model: Model, signature: str | None = None) -> Session:
+        entry = find_entry(model, signature)  # first, so that a wrong key costs no kernel's init
+        return Session(self.program(model), entry)

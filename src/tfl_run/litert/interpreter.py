@@ -18,6 +18,7 @@ from tfl_run.litert.runtime import Runtime
 from tfl_run.litert.signatures import SignatureRunner
 from tfl_run.ops.node import Rounding
 from tfl_run.ops.registry import Ops, Registry
+from tfl_run.schema.source import read_model
 from tfl_run.settings import Settings
 
 
@@ -75,7 +76,7 @@ class Interpreter:
             settings = Settings(
                 Registry(ops), backend, num_threads or 1, rounding, limits or Limits()
             )
-            engine = Engine(source, settings)
+            engine = Engine(read_model(source, limits=settings.limits), settings)
         except TflRunError as error:
             raise InterpreterValueError(str(error)) from error
         self._runtime = Runtime(engine, experimental_preserve_all_tensors)
