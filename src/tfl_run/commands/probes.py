@@ -1,12 +1,12 @@
-"""The options that look inside a run."""
+"""The options that look inside a run. `analysis` is imported only when one of them is given."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
+from dataclasses import dataclass, field, fields
 from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -14,9 +14,49 @@ from tfl_run.arrays import Array
 from tfl_run.commands.base import Callback, with_options
 from tfl_run.commands.summary import describe_value, echo_value
 from tfl_run.errors import InvalidInput
+from tfl_run.files.outputs import check_destination, is_same_file
+from tfl_run.files.real import real_values
 from tfl_run.interpreter.session import Session
-from tfl_run.interpreter.step import Invoke, Observer, Step
-from tfl_run.schema.model import Model, Subgraph, Tensor
+from tfl_run.interpreter.step import Observer
+from tfl_run.schema.model import Model, Tensor
+
+if TYPE_CHECKING:
+    from tfl_run.analysis import Diff, Event, Stats
+    from tfl_run.analysis.edits import Variables
+
+report_options = with_options(
+    click.option(
+        "--report", type=click.Path(path_type=Path), metavar="FILE.html",
+        help="Write a page with a chart, a table and pictures of every tensor.",
+    ),
+    click.option(
+        "--overlay", type=click.Path(path_type=Path), metavar="FILE.json",
+        help="Write a figure for every tensor, for Model Explorer.",
+    ),
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Reports:
+    report: Path | None
+    overlay: Path | None
+
+    def check(self, sources: Iterable[str | Path]) -> None:
+        """Refuse destinations that cannot be written, or that are among the `sources`."""
+        paths = [path for path in (self.report, self.overlay) if path]
+        sources = list(sources)
+        for path in paths:
+            check_destination(path, sources)
+        if len(paths) == 2 and is_same_file(*paths):
+            raise InvalidInput(f"{self.report} is given for both --report and --overlay")
+
+    def write(self, result: "Diff | Stats", title: str) -> None:
+        from tfl_run.analysis import write_overlay, write_report
+
+        if self.report:
+            write_report(result, self.report, title=title)
+        if self.overlay:
+            write_overlay(result, self.overlay)
 
 
 @dataclass
@@ -25,72 +65,118 @@ class Probes:
 
     dump: Path | None
     patterns: tuple[str, ...]
-    _selected: dict[Tensor, Array] = field(default_factory=dict)
+    overrides: tuple[str, ...]
+    until: tuple[str, ...]
+    check_finite: bool
+    stats: bool
+    dequantize: bool
+    report: Path | None
+    overlay: Path | None
+    _title: str = field(default="", init=False)
+    _override_files: list[Path] = field(default_factory=list, init=False)
+    _variables: "Variables" = field(default_factory=dict, init=False)
+    _selected: dict[Tensor, Array] = field(default_factory=dict, init=False)
+    _stats: "Stats | None" = field(default=None, init=False)
 
     def edit(self, model: Model, signature: str | None) -> Model:
         """The model as it is to be run."""
-        return model
+        if not (self.overrides or self.until):
+            return model
+        from tfl_run.analysis.edits import ending_at, with_values
+        from tfl_run.commands.overrides import read_override
+
+        if self.overrides:
+            given = [read_override(argument, model, signature) for argument in self.overrides]
+            self._override_files = [override.path for override in given]
+            values = [(override.key, override.value) for override in given]
+            model, self._variables = with_values(model, signature, values)
+        return ending_at(model, signature, self.until) if self.until else model
+
+    def check(self, model_path: str, sources: Iterable[str | Path]) -> None:
+        self._title = os.path.basename(model_path)
+        Reports(self.report, self.overlay).check([*sources, *self._override_files])
 
     @contextmanager
     def watching(self, session: Session) -> Iterator[list[Observer]]:
         """Observers for all of the command's runs."""
-        chosen = self._chosen(session)
-        with ExitStack() as stack:
-            observers: list[Observer] = []
-            if self.dump:
-                from tfl_run.files.dump import Dump
+        is_surveyed = self.stats or self.report or self.overlay
+        if not (self.dump or self.patterns or self.check_finite or is_surveyed or self._variables):
+            yield []
+            return
+        from tfl_run.analysis.edits import start_variables
+        from tfl_run.analysis.survey import NotFinite, Survey, require_finite
+        from tfl_run.analysis.watching import Watcher
+        from tfl_run.commands.findings import describe_not_finite
 
-                wanted = (lambda _, tensor: tensor in chosen) if self.patterns else None
-                observers.append(stack.enter_context(Dump(self.dump, wanted)))
-            elif self.patterns:
-                self._selected = {t: t.data for t in chosen if t.data is not None}
-                observers.append(self._collector(chosen))
-            yield observers
+        start_variables(session, self._variables)
+        survey, failure = Survey(session.entry), None
+        with ExitStack() as stack:
+            observers = self._keepers(session, stack)
+            if is_surveyed:
+                observers.append(Watcher(survey.see))
+            if self.check_finite:  # the outermost, so that the others get to see the NaN
+                observers.append(Watcher(require_finite))
+            try:
+                yield observers
+            except NotFinite as error:
+                failure = error
+            if is_surveyed:
+                self._stats = survey.result()
+                Reports(self.report, self.overlay).write(self._stats, self._title)
+            if failure:
+                raise click.ClickException(describe_not_finite(failure))
 
     def present(self, session: Session, outputs: dict[str, Array]) -> dict[str, Array]:
         """One run's outputs as they are to be printed and saved."""
-        return outputs
+        tensors = session.entry.outputs
+        return {name: self._shown(value, tensors[name]) for name, value in outputs.items()}
 
     def findings(self) -> dict[str, Any]:
         """Further keys for the JSON document."""
-        tensors = [
-            {"index": tensor.index, "name": tensor.name, **describe_value(value, tensor)}
-            for tensor, value in self._selected.items()
-        ]
-        return {"tensors": tensors} if tensors else {}
+        found: dict[str, Any] = {}
+        if self._selected:
+            found["tensors"] = [
+                {"index": t.index, "name": t.name, **describe_value(self._shown(value, t), t)}
+                for t, value in self._selected.items()
+            ]
+        if self.stats and self._stats:
+            found["stats"] = [row.as_dict() for row in self._stats.tensors]
+        return found
 
     def echo_findings(self) -> None:
+        if self.stats and self._stats:
+            from tfl_run.commands.findings import echo_stats
+
+            echo_stats(self._stats)
         for tensor, value in self._selected.items():
-            echo_value(f"tensor {tensor.index} {tensor.name}", value, tensor)
+            echo_value(f"tensor {tensor.index} {tensor.name}", self._shown(value, tensor), tensor)
 
-    def _chosen(self, session: Session) -> dict[Tensor, None]:
-        """A number is an index in the subgraph that is run. Names match in every subgraph."""
-        chosen: dict[Tensor, None] = {}
-        ports = {**session.entry.inputs, **session.entry.outputs}
-        for pattern in self.patterns:
-            named = [
-                (t.name, t) for graph in session.program.model.subgraphs for t in graph.tensors
-            ]
-            named += ports.items()
-            found = [t for name, t in named if name == pattern or fnmatchcase(name, pattern)]
-            found += [t for t in session.entry.subgraph.tensors if str(t.index) == pattern]
-            if not found:
-                raise InvalidInput(f"no tensor matches '{pattern}'; `tfl-run inspect` lists them")
-            chosen |= dict.fromkeys(found)
-        return chosen
+    def _shown(self, value: Array, tensor: Tensor) -> Array:
+        return real_values(value, tensor) if self.dequantize else value
 
-    def _collector(self, chosen: dict[Tensor, None]) -> Observer:
-        def observe(subgraph: Subgraph, step: Step, invoke: Invoke) -> Invoke:
-            def collecting(*inputs: Any) -> Any:
-                results = invoke(*inputs)
-                for index, value in zip(step.inputs + step.outputs, inputs + results):
-                    if value is not None and subgraph.tensors[index] in chosen:
-                        self._selected[subgraph.tensors[index]] = value
-                return results
+    def _keepers(self, session: Session, stack: ExitStack) -> list[Observer]:
+        """The observer for --dump, or else for --tensor."""
+        from tfl_run.analysis.subject import matching_tensors
+        from tfl_run.analysis.watching import Watcher
+        from tfl_run.files.dump import Dump
 
-            return collecting
+        chosen = {
+            tensor: None
+            for pattern in self.patterns
+            for _, tensor in matching_tensors(session.program.model, session.entry, pattern)
+        }
+        if self.dump:
+            wanted = (lambda _, tensor: tensor in chosen) if chosen else None
+            return [stack.enter_context(Dump(self.dump, wanted))]
 
-        return observe
+        def collect(event: "Event") -> None:
+            tensors = event.input_tensors + event.output_tensors
+            for tensor, value in zip(tensors, event.inputs + event.outputs):
+                if tensor in chosen and tensor is not None and value is not None:
+                    self._selected[tensor] = value
+
+        self._selected = {t: t.data for t in chosen if t.data is not None}
+        return [Watcher(collect)] if chosen else []
 
 
 def probe_options(callback: Callback) -> Callback:
@@ -105,9 +191,27 @@ def probe_options(callback: Callback) -> Callback:
             "--tensor", "patterns", multiple=True, metavar="GLOB",
             help="Print these tensors, by name or index; with --dump, write only these.",
         ),
+        click.option(
+            "--set", "overrides", multiple=True, metavar="TENSOR=FILE",
+            help="Override any tensor, a weight too, from a .npy or .bin file. Repeatable.",
+        ),
+        click.option(
+            "--until", multiple=True, metavar="TENSOR",
+            help="Make this the output, and run only what it needs. Repeatable.",
+        ),
+        click.option(
+            "--check-finite", is_flag=True,
+            help="Stop at the first operator that makes a NaN or an infinity.",
+        ),
+        click.option(
+            "--stats", is_flag=True, help="Print each tensor's range, mean, zeros and saturation."
+        ),
+        click.option("--dequantize", is_flag=True, help="Print and save real values."),
+        report_options,
     )  # fmt: skip
     @wraps(callback)
-    def with_probes(*, dump: Path | None, patterns: tuple[str, ...], **others: Any) -> Any:
-        return callback(probes=Probes(dump, patterns), **others)
+    def with_probes(**options: Any) -> Any:
+        probes = Probes(**{own.name: options.pop(own.name) for own in fields(Probes) if own.init})
+        return callback(probes=probes, **options)
 
     return with_probes

@@ -1,0 +1,37 @@
+"""Find the layer that breaks. The names in `__all__` are public; docs/debugging.md shows them.
+
+Each function takes a model as `load` returns it, as a path, or as bytes.
+"""
+
+from tfl_run.analysis.difference import diff, diff_against
+from tfl_run.analysis.edits import override, until
+from tfl_run.analysis.explanation import Explanation, explain
+from tfl_run.analysis.extraction import Piece, extract
+from tfl_run.analysis.report import write_overlay, write_report
+from tfl_run.analysis.results import Diff, Layer, Stats
+from tfl_run.analysis.survey import NotFinite, check_finite, stats
+from tfl_run.analysis.watching import Event, dump, watch
+from tfl_run.files.real import real_values as dequantize
+
+__all__ = [
+    "Diff",
+    "Event",
+    "Explanation",
+    "Layer",
+    "NotFinite",
+    "Piece",
+    "Stats",
+    "check_finite",
+    "dequantize",
+    "diff",
+    "diff_against",
+    "dump",
+    "explain",
+    "extract",
+    "override",
+    "stats",
+    "until",
+    "watch",
+    "write_overlay",
+    "write_report",
+]

@@ -1,0 +1,251 @@
+"""How one value of a quantised convolution or dense layer arose, worked out term by term."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
+
+import numpy as np
+
+from tfl_run.analysis.edits import as_constant, ending_at
+from tfl_run.analysis.graph import producers
+from tfl_run.analysis.subject import ModelLike, Subject, TensorKey, find_tensor, inputs_of
+from tfl_run.arithmetic import fixed_point
+from tfl_run.arithmetic.requantization import Requantization
+from tfl_run.arithmetic.windows import Axis
+from tfl_run.arrays import Array, Shape
+from tfl_run.errors import InvalidInput
+from tfl_run.files.real import is_quantized
+from tfl_run.interpreter.step import Invoke, Step
+from tfl_run.ops.neural.layer import Layer
+from tfl_run.schema.model import ABSENT, Model, Operator, Subgraph, Tensor
+
+_EXPLAINED = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Explanation:
+    """output = clamp(scaled + output_zero_point), where scaled is accumulator * factor, rounded."""
+
+    subgraph: int
+    op_index: int
+    op: str
+    tensor: Tensor = field(repr=False)
+    at: Shape
+    input_positions: Array = field(repr=False)
+    """A row for each product: where its input value lies. Padding makes no products."""
+    input_values: Array = field(repr=False)
+    weight_values: Array = field(repr=False)
+    input_zero_point: int
+    weight_zero_point: int
+    sum_of_products: int
+    bias: int
+    accumulator: int
+    input_scale: float
+    weight_scale: float
+    output_scale: float
+    factor: float
+    multiplier: int
+    shift: int
+    """factor is about multiplier / 2**31 * 2**shift."""
+    rounding: str
+    """Fixed point is "double" or "wide". The third kind, "float", does without the multiplier."""
+    steps: tuple[tuple[str, int | float], ...]
+    """From the accumulator to `scaled`: what each step does, and its result."""
+    scaled: int
+    output_zero_point: int
+    clamp: tuple[int, int]
+    output: int
+    kernel_output: int
+    """What the kernel gave in the run. The rest is worked out apart from it."""
+
+    @property
+    def products(self) -> Array:
+        inputs = self.input_values - self.input_zero_point
+        return np.asarray(inputs * (self.weight_values - self.weight_zero_point))
+
+    @property
+    def real(self) -> float:
+        return (self.output - self.output_zero_point) * self.output_scale
+
+    def as_dict(self) -> dict[str, Any]:
+        figures = {entry.name: getattr(self, entry.name) for entry in fields(self)}
+        tensor = {"tensor": self.tensor.name, "tensor_index": self.tensor.index}
+        return figures | tensor | {"real": self.real}
+
+
+def explain(
+    model: ModelLike, inputs: Any, tensor: TensorKey, at: int | Sequence[int]
+) -> Explanation:
+    """`at` is a position in the tensor, or an index into it as a flat array.
+
+    Inside a loop, the first iteration is explained. The run starts from a fresh state.
+    """
+    subject = Subject.of(model)
+    subgraph, made = find_tensor(subject.model, subject.entry, tensor)
+    operator = _explainable(subgraph, made)
+    arrays = inputs_of(subject.entry, inputs)
+    operands, result = _first_run(subject, subgraph, operator, arrays)
+    layer: Layer | None = getattr(_prepared(subject, subgraph, operator, operands), "layer", None)
+    if layer is None or layer.requantization is None:
+        raise InvalidInput(f"{subgraph.place(operator)} does not compute {made} in integers")
+    position = _position(at, result.shape, made)
+    source = operator.inputs[2 if layer.transposed else 0]
+    positions, x, weights = _terms(layer, operands[source], position, result.shape)
+    channel, scaling = position[-1], layer.requantization
+    total = int((x - layer.input_zero_point) @ (weights - layer.weight_zero_point))
+    accumulator = total + int(layer.bias[channel])
+    own = replace(scaling, factor=np.asarray(_of_channel(scaling.factor, channel)))
+    return Explanation(
+        subgraph=subgraph.index,
+        op_index=operator.index,
+        op=operator.name,
+        tensor=made,
+        at=position,
+        input_positions=positions,
+        input_values=x,
+        weight_values=weights,
+        input_zero_point=layer.input_zero_point,
+        weight_zero_point=layer.weight_zero_point,
+        sum_of_products=total,
+        bias=int(layer.bias[channel]),
+        accumulator=accumulator,
+        input_scale=_scale(subgraph.tensors[source], 0),
+        weight_scale=_scale(subgraph.tensors[operator.inputs[1]], channel),
+        output_scale=_scale(made, 0),
+        factor=float(own.factor),
+        multiplier=int(own.multiplier.significand),
+        shift=int(own.multiplier.shift),
+        rounding=own.rounding,
+        steps=_steps(own, accumulator),
+        scaled=int(own.scale(fixed_point.wide(accumulator))),
+        output_zero_point=own.zero_point,
+        clamp=(own.low, own.high),
+        output=int(own.apply(fixed_point.wide(accumulator))),
+        kernel_output=int(result[position]),
+    )
+
+
+def _explainable(subgraph: Subgraph, tensor: Tensor) -> Operator:
+    operator = producers(subgraph).get(tensor.index)
+    if operator is None:
+        problem = "is not made by an operator"
+    elif operator.name not in _EXPLAINED or operator.outputs[0] != tensor.index:
+        problem = f"is made by {subgraph.place(operator)}"
+    elif not is_quantized(tensor):
+        problem = f"is {tensor.type} and not quantised"
+    else:
+        return operator
+    raise InvalidInput(
+        f"tensor {tensor.index} {problem}; choose the output of a quantised "
+        f"{', '.join(_EXPLAINED[:-1])} or {_EXPLAINED[-1]}"
+    )
+
+
+def _first_run(
+    subject: Subject, subgraph: Subgraph, operator: Operator, inputs: Sequence[Array]
+) -> tuple[dict[int, Array], Array]:
+    """The operator's inputs by tensor index, and its output."""
+    runs: list[tuple[dict[int, Array], Array]] = []
+
+    def observe(_: Subgraph, step: Step, invoke: Invoke) -> Invoke:
+        def keeping(*values: Any) -> Any:
+            results = invoke(*values)
+            if not runs:
+                runs.append((dict(zip(step.inputs, values)), results[0]))
+            return results
+
+        return keeping if step.operator is operator else invoke
+
+    if subgraph is subject.entry.subgraph:
+        head = ending_at(subject.model, subject.signature, operator.outputs[:1])
+        subject = replace(subject, model=head)
+    subject.open().run(inputs, [observe])
+    if not runs:
+        raise InvalidInput(f"{subgraph.place(operator)} does not run on this input")
+    return runs[0]
+
+
+def _prepared(
+    subject: Subject, subgraph: Subgraph, operator: Operator, operands: dict[int, Array]
+) -> object:
+    """The kernel, prepared alone. In the model, that may be left to run time and out of sight."""
+    source = operator.inputs[2 if operator.name == "TRANSPOSE_CONV" else 0]
+    tensors = list(subgraph.tensors)
+    for index in {*operator.inputs} - {source, ABSENT}:
+        if tensors[index].buffer is None:
+            tensors[index] = as_constant(tensors[index], operands[index])
+    alone = Subgraph(0, "", tuple(tensors), (operator,), (source,), operator.outputs)
+    program = subject.settings.open(Model((alone,))).program
+    return program.routines[0].executable((operands[source].shape,)).plan.steps[0].kernel
+
+
+def _position(at: int | Sequence[int], shape: Shape, tensor: Tensor) -> Shape:
+    given = [int(number) for number in np.reshape(at, -1)]
+    size = int(np.prod(shape))
+    if len(given) == 1 and 0 <= given[0] < size:
+        return tuple(map(int, np.unravel_index(given[0], shape)))
+    if len(given) == len(shape) and all(0 <= i < n for i, n in zip(given, shape)):
+        return tuple(given)
+    raise InvalidInput(
+        f"tensor {tensor.index} has shape {list(shape)}, so it has no value at {given}; "
+        f"give {len(shape)} indices, or one below {size:,}"
+    )
+
+
+def _terms(layer: Layer, x: Array, at: Shape, shape: Shape) -> tuple[Array, Array, Array]:
+    """For each product: the input's position, its value, and the weight."""
+    channel, depth = at[-1], layer.weights.shape[-1]
+    if not layer.window:
+        row = int(np.ravel_multi_index(at, shape)) // shape[-1]
+        flat = np.arange(row * depth, (row + 1) * depth)
+        positions, weights = np.transpose(np.unravel_index(flat, x.shape)), layer.weights[channel]
+    else:
+        first = channel // (layer.channels // layer.groups) * depth
+        reach = [_taps(axis, o, layer.transposed) for axis, o in zip(layer.window, at[1:-1])]
+        places, taken = [], []
+        for pairs, i in itertools.product(itertools.product(*reach), range(depth)):
+            taps, place = zip(*pairs)
+            places.append((at[0], *place, first + i))
+            taken.append(layer.weights[(channel, *taps, i)])
+        positions, weights = np.array(places, np.intp).reshape(-1, x.ndim), np.array(taken)
+    return positions, x[tuple(positions.T)].astype(np.int64), weights.astype(np.int64)
+
+
+def _taps(axis: Axis, output: int, transposed: bool) -> list[tuple[int, int]]:
+    """The taps that reach this output along one axis, each with the position that it reads."""
+    offsets = [(tap, tap * axis.dilation - axis.before) for tap in range(axis.taps)]
+    if transposed:
+        windows = [(tap, *divmod(output - offset, axis.stride)) for tap, offset in offsets]
+        return [(tap, o) for tap, o, rest in windows if not rest and 0 <= o < axis.output_size]
+    reads = [(tap, output * axis.stride + offset) for tap, offset in offsets]
+    return [(tap, position) for tap, position in reads if 0 <= position < axis.input_size]
+
+
+def _steps(scaling: Requantization, accumulator: int) -> tuple[tuple[str, int | float], ...]:
+    scaled = int(scaling.scale(fixed_point.wide(accumulator)))
+    multiplier, shift = int(scaling.multiplier.significand), int(scaling.multiplier.shift)
+    if scaling.rounding == "float":
+        product = accumulator * float(scaling.factor)
+        return ("times the factor, in float64", product), ("rounded, ties away from zero", scaled)
+    if scaling.rounding == "wide":
+        short = min((multiplier + 2**15) >> 16, 2**15 - 1)
+        return (
+            (f"times {short}, the multiplier in 16 bits", accumulator * short),
+            (f"over 2^{15 - shift}, ties upward", scaled),
+        )
+    raised = int(fixed_point.wrap(accumulator << max(shift, 0)))
+    return (
+        *([(f"times 2^{shift}", raised)] if shift > 0 else []),
+        ("times multiplier / 2^31, ties upward", int(fixed_point.multiply(raised, multiplier))),
+        *([(f"over 2^{-shift}, ties away from zero", scaled)] if shift < 0 else []),
+    )
+
+
+def _of_channel(values: Array, channel: int) -> float:
+    return float(values.reshape(-1)[channel if values.size > 1 else 0])
+
+
+def _scale(tensor: Tensor, channel: int) -> float:
+    assert tensor.quantization is not None  # the kernel has been prepared with it
+    return _of_channel(tensor.quantization.scales, channel)

@@ -1,0 +1,181 @@
+"""Cut a piece out of a model, as a model of its own."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from tfl_run.analysis.edits import with_callees
+from tfl_run.analysis.graph import constant_tensors, needed_operators
+from tfl_run.analysis.subject import ModelLike, Subject, TensorKey, find_outer_tensor, inputs_of
+from tfl_run.arrays import Array, Shape
+from tfl_run.errors import InvalidInput, TflRunError
+from tfl_run.files.outputs import replacing, save_npz
+from tfl_run.schema.model import ABSENT, Model, Operator, Signature, Subgraph, Tensor
+from tfl_run.schema.writer import write_model
+
+Keys = TensorKey | Sequence[TensorKey]
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """A .tflite file's `content`. The tensors and operators listed are the whole model's."""
+
+    content: bytes = field(repr=False)
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    op_indices: tuple[int, ...]
+    values: Mapping[str, Array] | None = field(default=None, repr=False)
+    """`input_0`, ... and `output_0`, ..., as the piece's signature names them."""
+    failure: str | None = None
+    """Why `values` has no outputs, if the piece fails on its inputs."""
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model, and its values, if it has any, beside it as .npz."""
+        if Path(path).suffix.lower() == ".npz":
+            raise InvalidInput(f"{os.fspath(path)}: a piece is saved as .tflite")
+        with replacing(Path(path)) as file:
+            file.write(self.content)
+            if self.values is not None:
+                save_npz(Path(path).with_suffix(".npz"), self.values)
+
+
+def extract(model: ModelLike, *, start: Keys = (), end: Keys = (), inputs: Any = None) -> Piece:
+    """The operators between the tensors `start` and `end`, by default the model's own ends.
+
+    Any other tensor that they read, such as a skip connection, becomes one more input. Given the
+    whole model's `inputs`, the piece comes with the values at its two ends.
+    """
+    subject = Subject.of(model)
+    sample = None if inputs is None else inputs_of(subject.entry, inputs)
+    return cut_out(subject, start, end, sample)
+
+
+def cut_out(subject: Subject, start: Keys, end: Keys, sample: Sequence[Array] | None) -> Piece:
+    model, whole = subject.model, subject.entry.subgraph
+    ends = _indices(subject, end) or list(whole.outputs)
+    starts = _indices(subject, start)
+    if starts and not _indices(subject, end):
+        ends = [index for index in ends if index in _downstream(whole, starts)] or ends
+    operators, fed = _between(model, whole, starts, ends)
+    arriving = [] if sample is None else _values_at(subject, fed, sample)
+    shapes = {index: value.shape for index, value in zip(fed, arriving)}
+    piece = _as_model(model, whole, operators, fed, ends, shapes)
+    values, failure = None, None
+    if sample is not None:
+        values = {f"input_{n}": value for n, value in enumerate(arriving)}
+        try:
+            values |= subject.settings.open(piece).run(arriving)
+        except TflRunError as error:  # which makes it all the better a case for a bug report
+            failure = str(error)
+    return Piece(
+        write_model(piece),
+        tuple(whole.tensors[index] for index in fed),
+        tuple(whole.tensors[index] for index in ends),
+        tuple(operator.index for operator in operators),
+        values,
+        failure,
+    )
+
+
+def _indices(subject: Subject, keys: Keys) -> list[int]:
+    listed = keys if isinstance(keys, Sequence) and not isinstance(keys, str) else [keys]
+    found = (find_outer_tensor(subject.model, subject.entry, key).index for key in listed)
+    return list(dict.fromkeys(found))
+
+
+def _downstream(whole: Subgraph, starts: Sequence[int]) -> set[int]:
+    reached = set(starts)
+    for operator in whole.operators:
+        if not reached.isdisjoint(operator.inputs):
+            reached.update(operator.outputs)
+    return reached
+
+
+def _between(
+    model: Model, whole: Subgraph, starts: Sequence[int], ends: Sequence[int]
+) -> tuple[list[Operator], list[int]]:
+    """The piece's operators and inputs."""
+    given = {*starts, *whole.inputs}
+    if starts:  # what the model's inputs reach by other ways is fed, not computed again
+        others = _downstream(whole, whole.inputs) - _downstream(whole, starts)
+        given |= others - constant_tensors(whole)
+    operators = needed_operators(model, whole, ends, given)
+    read = dict.fromkeys(index for operator in operators for index in operator.inputs)
+    made = {index for operator in operators for index in operator.outputs}
+    for index in ends:
+        if index not in made:
+            source = "the piece's start" if starts else "the model's inputs"
+            raise InvalidInput(f"no operator leads from {source} to {whole.tensors[index]}")
+    for index in starts:
+        if index not in read or index in made:
+            raise InvalidInput(f"{whole.tensors[index]} cannot start a piece with these ends")
+    in_order = dict.fromkeys([*starts, *whole.inputs, *read])
+    return operators, [i for i in in_order if i in read and i in given and i not in made]
+
+
+def _values_at(subject: Subject, indices: Sequence[int], sample: Sequence[Array]) -> list[Array]:
+    whole = subject.entry.subgraph
+    operators = needed_operators(subject.model, whole, indices)
+    head = replace(whole, index=0, operators=tuple(operators), outputs=tuple(indices))
+    return list(
+        subject.settings.open(Model(with_callees(subject.model, head))).run(sample).values()
+    )
+
+
+def _as_model(
+    model: Model,
+    whole: Subgraph,
+    operators: Sequence[Operator],
+    inputs: Sequence[int],
+    outputs: Sequence[int],
+    shapes: Mapping[int, Shape],
+) -> Model:
+    """With only the tensors that it uses, numbered anew."""
+    used = {i for op in operators for i in (*op.inputs, *op.outputs, *op.intermediates)} - {ABSENT}
+    for index in list(used):
+        if blocks := whole.tensors[index].block_quantization:
+            used |= {blocks.scales, blocks.zero_points} - {ABSENT}
+    numbers = {index: number for number, index in enumerate(sorted(used))} | {ABSENT: ABSENT}
+
+    def renumbered(indices: Sequence[int]) -> tuple[int, ...]:
+        return tuple(numbers[index] for index in indices)
+
+    def moved(tensor: Tensor) -> Tensor:
+        if blocks := tensor.block_quantization:
+            scales, zero_points = renumbered([blocks.scales, blocks.zero_points])
+            blocks = replace(blocks, scales=scales, zero_points=zero_points)
+            tensor = replace(tensor, block_quantization=blocks)
+        if tensor.index in inputs:
+            shape = shapes.get(tensor.index, tensor.shape)
+            signature = tensor.shape_signature if len(shape) == len(tensor.shape) else None
+            tensor = replace(
+                tensor, shape=shape, shape_signature=signature, sparsity=None, buffer=None
+            )
+        return replace(tensor, index=numbers[tensor.index])
+
+    main = Subgraph(
+        0,
+        "main",
+        tuple(moved(whole.tensors[index]) for index in sorted(used)),
+        tuple(
+            replace(
+                operator,
+                index=number,
+                inputs=renumbered(operator.inputs),
+                outputs=renumbered(operator.outputs),
+                intermediates=renumbered(operator.intermediates),
+            )
+            for number, operator in enumerate(operators)
+        ),
+        renumbered(inputs),
+        renumbered(outputs),
+    )
+    signature = Signature(
+        "serving_default",
+        0,
+        {f"input_{n}": index for n, index in enumerate(main.inputs)},
+        {f"output_{n}": index for n, index in enumerate(main.outputs)},
+    )
+    return Model(with_callees(model, main), (signature,), "A piece cut out by tfl-run extract")

@@ -1,0 +1,96 @@
+"""Questions about a subgraph's wiring."""
+
+from collections.abc import Collection, Iterable
+
+from tfl_run.schema.calls import called_subgraphs
+from tfl_run.schema.model import ABSENT, Model, Operator, Subgraph
+from tfl_run.schema.types import RESOURCE
+
+_HANDLE_OPTIONS = ("container", "shared_name", "table_id")
+_VARIABLE_USERS = ("READ_VARIABLE", "ASSIGN_VARIABLE")  # whose handles may be plain integers
+
+
+def producers(subgraph: Subgraph) -> dict[int, Operator]:
+    return {index: operator for operator in subgraph.operators for index in operator.outputs}
+
+
+def constant_tensors(subgraph: Subgraph) -> set[int]:
+    """Weights, what is computed from weights alone, and ABSENT."""
+    constants = {ABSENT}
+    constants.update(
+        t.index
+        for t in subgraph.tensors
+        if t.buffer is not None and not t.is_variable and t.index not in subgraph.inputs
+    )
+    for operator in subgraph.operators:
+        is_pure = operator.inputs and not operator.name.startswith(("RANDOM_", "READ_VARIABLE"))
+        if is_pure and constants.issuperset(operator.inputs):
+            constants.update(operator.outputs)
+    return constants
+
+
+def needed_operators(
+    model: Model, subgraph: Subgraph, targets: Iterable[int], given: Collection[int] = ()
+) -> list[Operator]:
+    """Those that the `targets` depend on, in order, short of the `given` tensors.
+
+    That includes whatever writes the variables and tables which they use, or a second run would
+    differ from the whole model's.
+    """
+    made_by = producers(subgraph)
+    resources = {op: _resources(model, subgraph, op, made_by) for op in subgraph.operators}
+    writers = [op for op, used in resources.items() if used and _may_write(op)]
+    needed: set[Operator] = set()
+    pending = [made_by[index] for index in targets if index in made_by and index not in given]
+    while pending:
+        if (operator := pending.pop()) in needed:
+            continue
+        needed.add(operator)
+        pending += [made_by[i] for i in operator.inputs if i in made_by and i not in given]
+        # CALL_ONCE sets up every resource, which does not make one depend on another.
+        if (used := resources[operator]) and operator.name != "CALL_ONCE":
+            pending += [writer for writer in writers if _overlap(used, resources[writer])]
+    return [operator for operator in subgraph.operators if operator in needed]
+
+
+def reachable_subgraphs(model: Model, operators: Iterable[Operator]) -> set[int]:
+    reached: set[int] = set()
+    pending = [index for operator in operators for index in called_subgraphs(operator)]
+    while pending:
+        index = pending.pop()
+        if index not in reached and 0 <= index < len(model.subgraphs):
+            reached.add(index)
+            pending += [i for op in model.subgraphs[index].operators for i in called_subgraphs(op)]
+    return reached
+
+
+def _may_write(operator: Operator) -> bool:
+    return not operator.outputs or bool(called_subgraphs(operator))
+
+
+def _overlap(a: set[object], b: set[object]) -> bool:
+    return None in a or None in b or not a.isdisjoint(b)
+
+
+def _resources(
+    model: Model, subgraph: Subgraph, operator: Operator, made_by: dict[int, Operator]
+) -> set[object]:
+    """What the operator and the subgraphs under it use. None stands for one that is not known."""
+    used = _own_resources(subgraph, operator, made_by)
+    for index in reachable_subgraphs(model, [operator]):
+        inner = model.subgraphs[index]
+        inner_made_by = producers(inner)
+        used.update(*(_own_resources(inner, op, inner_made_by) for op in inner.operators))
+    return used
+
+
+def _own_resources(
+    subgraph: Subgraph, operator: Operator, made_by: dict[int, Operator]
+) -> set[object]:
+    handles = [i for i in operator.inputs if i != ABSENT and subgraph.tensors[i].type == RESOURCE]
+    if operator.name in _VARIABLE_USERS:
+        handles += operator.inputs[:1]
+    return {
+        tuple(map(made_by[i].options.get, _HANDLE_OPTIONS)) if i in made_by else None
+        for i in handles
+    }

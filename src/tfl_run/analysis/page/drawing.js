@@ -1,0 +1,138 @@
+// Numbers as text, and everything that is drawn on a canvas. Nothing here knows the page.
+
+function figure(value, digits = 3) {
+  if (value === undefined) return "–";
+  if (!Number.isFinite(value)) return Number.isNaN(value) ? "NaN" : value > 0 ? "∞" : "-∞";
+  const size = Math.abs(value);
+  if (size && (size < 1e-3 || size >= 1e6)) return value.toExponential(1);
+  return String(Number(value.toPrecision(digits)));
+}
+
+function percent(share) {
+  if (share === undefined) return "–";
+  return !share ? "0" : share < 0.001 ? "<0.1%" : `${(100 * share).toFixed(1)}%`;
+}
+
+function decibels(snr) {
+  return snr === Infinity ? "exact" : Number.isFinite(snr) ? `${snr.toFixed(1)} dB` : figure(snr);
+}
+
+function colour(name) {
+  return getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
+}
+
+// A blank context that is sharp on dense screens and measured in CSS pixels.
+function surface(canvas) {
+  const { clientWidth: width, clientHeight: height } = canvas;
+  canvas.width = width * devicePixelRatio;
+  canvas.height = height * devicePixelRatio;
+  const pen = canvas.getContext("2d");
+  pen.scale(devicePixelRatio, devicePixelRatio);
+  pen.font = "11px system-ui, sans-serif";
+  pen.textBaseline = "middle";
+  return { pen, width, height };
+}
+
+function roundStep(span, count) {
+  const power = 10 ** Math.floor(Math.log10(span / count));
+  return [1, 2, 5, 10].map((n) => n * power).find((step) => step * count >= span);
+}
+
+const CHART = { left: 56, right: 6, top: 12, bottom: 20 };
+
+// `axis` has `place`, from a value to 0..1 upward, and `ticks` as [value, text].
+// Each of `marks` has a `label`, and may have a `bar` as [from, to], a `point`, and `isBad`.
+function drawChart(canvas, axis, marks, selected) {
+  const { pen, width, height } = surface(canvas);
+  const floor = height - CHART.bottom;
+  const slot = (width - CHART.left - CHART.right) / Math.max(marks.length, 1);
+  const x = (position) => CHART.left + slot * (position + 0.5);
+  const y = (value) => floor - Math.min(Math.max(axis.place(value), 0), 1) * (floor - CHART.top);
+  const [faint, line, a, b, bad] = ["faint", "line", "a", "b", "bad"].map(colour);
+
+  pen.fillStyle = colour("chosen");
+  const band = Math.max(slot, 7);
+  if (selected >= 0) pen.fillRect(x(selected) - band / 2, 0, band, floor);
+  pen.textAlign = "right";
+  for (const [value, text] of axis.ticks) {
+    pen.fillStyle = line;
+    pen.fillRect(CHART.left, Math.round(y(value)), width - CHART.left - CHART.right, 1);
+    pen.fillStyle = faint;
+    pen.fillText(text, CHART.left - 8, y(value));
+  }
+  pen.textAlign = "center";
+  const every = Math.max(roundStep(marks.length, width / 48) || 1, 1);
+  for (let position = 0; position < marks.length; position += every) {
+    pen.fillText(marks[position].label, x(position), floor + 12);
+  }
+
+  const drawBar = ({ bar, isBad }, position) => {
+    const thickness = Math.min(Math.max(slot * 0.64, isBad ? 3 : 0.6), 40);
+    const [from, to] = bar.map(y);
+    pen.fillStyle = isBad ? bad : b;
+    pen.fillRect(x(position) - thickness / 2, to, thickness, from - to);
+  };
+  marks.forEach((mark, position) => mark.bar && !mark.isBad && drawBar(mark, position));
+  marks.forEach((mark, position) => mark.bar && mark.isBad && drawBar(mark, position));
+
+  const points = marks.flatMap(({ point }, i) => (point === undefined ? [] : [[x(i), y(point)]]));
+  pen.strokeStyle = pen.fillStyle = a;
+  if (slot >= 2) {  // any denser, and a line would paint over the bars
+    pen.lineWidth = 1.75;
+    pen.lineJoin = "round";
+    pen.beginPath();
+    for (const point of points) pen.lineTo(...point);
+    pen.stroke();
+  }
+  for (const point of points) {
+    pen.beginPath();
+    pen.arc(...point, slot >= 9 ? 2.75 : 0.8, 0, 2 * Math.PI);
+    pen.fill();
+  }
+}
+
+function chartPosition(canvas, offsetX, count) {
+  const share = (offsetX - CHART.left) / (canvas.clientWidth - CHART.left - CHART.right);
+  return Math.min(Math.max(Math.floor(share * count), 0), count - 1);
+}
+
+// Heights go by the square root, so that the zeros of a ReLU leave the rest visible.
+function drawHistogram(canvas, { low, high, counts }) {
+  const { pen, width, height } = surface(canvas);
+  const floor = height - 16;
+  const bins = counts[0].length;
+  const slot = Math.min(width / bins, width / 8);
+  const left = (width - slot * bins) / 2;
+  const tallest = Math.max(...counts.flat());
+  counts.forEach((side, number) => {
+    const thickness = (slot - 1.5) / counts.length;
+    pen.fillStyle = colour(number === counts.length - 1 ? "b" : "a");
+    side.forEach((count, bin) => {
+      const size = count && Math.max(Math.sqrt(count / tallest) * floor, 1);
+      pen.fillRect(left + bin * slot + number * thickness, floor - size, thickness, size);
+    });
+  });
+  pen.fillStyle = colour("line");
+  pen.fillRect(0, floor, width, 1);
+  pen.fillStyle = colour("faint");
+  if (low !== high) pen.fillText(figure(low), left, floor + 10);
+  pen.textAlign = low === high ? "center" : "right";
+  pen.fillText(figure(high), low === high ? width / 2 : width - left, floor + 10);
+}
+
+const VALUE_RAMP = [[16, 24, 56], [40, 92, 176], [72, 184, 184], [250, 240, 170]];
+const ERROR_RAMP = [[24, 16, 28], [150, 32, 56], [240, 120, 40], [255, 240, 200]];
+
+// `levels` is a string with one character, of code 0 to 255, for each pixel.
+function drawMap(canvas, levels, width, height, ramp) {
+  Object.assign(canvas, { width, height });
+  const image = new ImageData(width, height);
+  for (let pixel = 0; pixel < levels.length; pixel++) {
+    const place = (levels.charCodeAt(pixel) / 256) * (ramp.length - 1);
+    const [below, above] = ramp.slice(Math.floor(place));
+    const mixed = below.map((part, i) => part + (above[i] - part) * (place % 1));
+    image.data.set([...mixed, 255], 4 * pixel);
+  }
+  canvas.getContext("2d").putImageData(image, 0, 0);
+}
+

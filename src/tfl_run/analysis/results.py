@@ -1,0 +1,128 @@
+"""What a survey and a comparison find: a row for each tensor that an operator makes."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from tfl_run.analysis.measures import Deviation, Summary
+from tfl_run.arrays import Array
+from tfl_run.files.real import is_quantized
+from tfl_run.schema.model import Tensor
+
+
+@dataclass(eq=False)
+class Row:
+    subgraph: int
+    op_index: int | None
+    """None for one of the model's inputs."""
+    op: str
+    tensor: Tensor = field(repr=False)
+    example: Array = field(repr=False)
+    """The first value that the tensor took."""
+
+    @property
+    def label(self) -> str:
+        """The operator's index, after its subgraph's if that is not the main one."""
+        if self.op_index is None:
+            return "-"
+        return f"{self.subgraph}:{self.op_index}" if self.subgraph else str(self.op_index)
+
+    @property
+    def step(self) -> float | None:
+        """The real distance between neighbouring stored values, if there is just one."""
+        scaling = self.tensor.quantization
+        if scaling is None or scaling.per_axis or not is_quantized(self.tensor):
+            return None
+        return float(scaling.scales[0])
+
+    def as_dict(self) -> dict[str, Any]:
+        return {
+            "subgraph": self.subgraph,
+            "op_index": self.op_index,
+            "op": self.op,
+            "tensor": self.tensor.name,
+            "tensor_index": self.tensor.index,
+            "dtype": str(self.tensor.type),
+            "shape": list(self.example.shape),
+        }
+
+
+@dataclass(eq=False)
+class TensorStats(Row):
+    values: Summary = field(default_factory=Summary)
+
+    def as_dict(self) -> dict[str, Any]:
+        return super().as_dict() | self.values.as_dict()
+
+
+@dataclass(frozen=True, eq=False)
+class Stats:
+    tensors: list[TensorStats] = field(repr=False)
+    samples: int
+
+
+@dataclass(eq=False)
+class Layer(Row):
+    """One output of one of B's operators. Without a partner in A it has no errors."""
+
+    partner: Tensor | None = field(default=None, repr=False)
+    partner_example: Array | None = field(default=None, repr=False)
+    paired_by: str | None = None
+    accumulated: Deviation | None = None
+    own: Deviation | None = None
+    """None, too, for an operator that cannot run alone because it keeps state."""
+    first_iteration: int | None = None
+    """Against recorded tensors: the operator's first run that differed."""
+    notes: list[str] = field(default_factory=list)
+
+    def as_dict(self) -> dict[str, Any]:
+        return super().as_dict() | {
+            "paired_with": self.partner and self.partner.name,
+            "paired_by": self.paired_by,
+            "accumulated": self.accumulated and self.accumulated.as_dict(),
+            "own": self.own and self.own.as_dict(),
+            "first_iteration": self.first_iteration,
+            "notes": self.notes,
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class Diff:
+    layers: list[Layer] = field(repr=False)
+    ranking: list[Layer] = field(repr=False)
+    """The layers that differ. For two models, worst first; otherwise in the order of running."""
+    outputs: list[Layer] = field(repr=False)
+    unpaired_a: list[str] = field(repr=False)
+    unpaired_b: list[str] = field(repr=False)
+    samples: int
+    recorded: bool = False
+    """Whether B is not a model but tensors from a folder or from another runtime."""
+
+    @property
+    def worst(self) -> Layer | None:
+        """Where to look first, or None if nothing differs."""
+        return self.ranking[0] if self.ranking else None
+
+    def breach(self, *, min_snr: float | None = None, max_diff: float | None = None) -> str | None:
+        """What is first found beyond a threshold, or None. `min_snr` is for every operator's own
+        error and the outputs' accumulated one, `max_diff` for every accumulated one."""
+        for layer in [*self.ranking, *self.layers]:
+            name, own, total = f"operator {layer.label} ({layer.op})", layer.own, layer.accumulated
+            if max_diff is not None and total and total.max_diff > max_diff:
+                return f"{name} differs by up to {total.max_diff:.4g}"
+            if min_snr is not None and own and own.snr_db < min_snr and not own.is_vanishing:
+                return f"{name} has an own SNR of {own.snr_db:.1f} dB"
+        for layer in self.outputs:
+            if min_snr is not None and layer.accumulated and layer.accumulated.snr_db < min_snr:
+                return f"the output of {layer.op} has an SNR of {layer.accumulated.snr_db:.1f} dB"
+        return None
+
+    def as_dict(self) -> dict[str, Any]:
+        worst = self.worst and self.worst.as_dict()
+        return {
+            "samples": self.samples,
+            "layers": [layer.as_dict() for layer in self.layers],
+            "unpaired": {"a": self.unpaired_a, "b": self.unpaired_b},
+            "ranking": [layer.op_index for layer in self.ranking],
+            "worst": worst,
+            **({"first": worst} if self.recorded else {}),
+        }

@@ -1,0 +1,166 @@
+"""The model under study, its tensors by name, and the samples that it is given."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tfl_run.api import LoadedModel
+from tfl_run.arrays import Array
+from tfl_run.errors import InvalidInput
+from tfl_run.files.conform import arrange, conform
+from tfl_run.files.quantize import Quantizer
+from tfl_run.files.real import is_quantized, real_values, stored_values
+from tfl_run.interpreter.session import Session
+from tfl_run.schema.entry import Entry, find_entry
+from tfl_run.schema.model import Model, Subgraph, Tensor
+from tfl_run.schema.source import ModelSource, read_model
+from tfl_run.settings import Settings
+
+ModelLike: TypeAlias = LoadedModel | ModelSource
+TensorKey: TypeAlias = str | int
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """A model that is read but not yet bound to kernels, so it can be edited even if it has
+    operators that cannot run."""
+
+    model: Model
+    signature: str | None = None
+    settings: Settings = field(default_factory=Settings)
+
+    @classmethod
+    def of(cls, model: ModelLike) -> "Subject":
+        if isinstance(model, LoadedModel):
+            return cls(model._session.program.model, model._session.entry.key, model._settings)
+        return cls(read_model(model))
+
+    @property
+    def entry(self) -> Entry:
+        return find_entry(self.model, self.signature)
+
+    def open(self) -> Session:
+        return self.settings.open(self.model, self.signature)
+
+
+def session_of(model: ModelLike) -> Session:
+    return model._session if isinstance(model, LoadedModel) else Subject.of(model).open()
+
+
+def matching_tensors(model: Model, entry: Entry, key: TensorKey) -> list[tuple[Subgraph, Tensor]]:
+    """A key is an index in the subgraph that is run, SUBGRAPH:INDEX, a name, or else a glob."""
+    text, main = str(key), entry.subgraph
+    every = [(graph, tensor) for graph in model.subgraphs for tensor in graph.tensors]
+    ports = [(name, main, t) for name, t in (*entry.inputs.items(), *entry.outputs.items())]
+    named = [(t.name, graph, t) for graph, t in every] + ports
+    found = (
+        [(main, t) for t in main.tensors if str(t.index) == text]
+        or [(graph, t) for name, graph, t in named if name == text]
+        or [(graph, t) for graph, t in every if f"{graph.index}:{t.index}" == text]
+        or [(graph, t) for name, graph, t in named if fnmatchcase(name, text)]
+    )
+    if not found:
+        raise InvalidInput(f"no tensor matches '{key}'; `tfl-run inspect` lists them")
+    return list(dict.fromkeys(found))
+
+
+def find_tensor(model: Model, entry: Entry, key: TensorKey) -> tuple[Subgraph, Tensor]:
+    """The one tensor that `key` stands for. The subgraph that is run has the first claim."""
+    found = matching_tensors(model, entry, key)
+    found = [(graph, t) for graph, t in found if graph is entry.subgraph] or found
+    if len(found) > 1:
+        keys = [f"{'' if g is entry.subgraph else f'{g.index}:'}{t.index}" for g, t in found]
+        listed = ", ".join(keys[:8]) + (", ..." if len(keys) > 8 else "")
+        raise InvalidInput(f"'{key}' matches {len(keys)} tensors; choose by index from {listed}")
+    return found[0]
+
+
+def find_outer_tensor(model: Model, entry: Entry, key: TensorKey) -> Tensor:
+    subgraph, tensor = find_tensor(model, entry, key)
+    if subgraph is not entry.subgraph:
+        raise InvalidInput(
+            f"{tensor} is in subgraph {subgraph.index}; "
+            f"choose one in subgraph {entry.subgraph.index}, which is the one that is run"
+        )
+    return tensor
+
+
+def fitted(value: Any, name: str, tensor: Tensor) -> Array:
+    """`value` in the tensor's type. Floats for a quantised tensor are real values."""
+    if is_quantized(tensor) and (array := np.asarray(value)).dtype.kind == "f":
+        value = Quantizer()(array, name, tensor)
+    return conform(value, name, tensor)
+
+
+def converted(value: Array, source: Tensor, target: Tensor) -> Array:
+    """The values of `source`, as nearly as `target` can hold them."""
+    if same_representation(source, target):
+        return value
+    return stored_values(real_values(value, source), target)
+
+
+def same_representation(a: Tensor, b: Tensor) -> bool:
+    """Whether equal stored values mean equal real values."""
+    if a.type != b.type or is_quantized(a) != is_quantized(b):
+        return False
+    if a.quantization is None or b.quantization is None or not is_quantized(a):
+        return True
+    return np.array_equal(a.quantization.scales, b.quantization.scales) and np.array_equal(
+        a.quantization.zero_points, b.quantization.zero_points
+    )
+
+
+def arranged(entry: Entry, sample: Any) -> list[Any]:
+    """A sample is a mapping by name, a list or tuple with a value for each input, or one value."""
+    if isinstance(sample, Mapping):
+        return arrange(entry, (), sample)
+    is_listed = isinstance(sample, list | tuple) and (
+        len(entry.inputs) != 1 or all(isinstance(value, np.ndarray) for value in sample)
+    )
+    return arrange(entry, sample if is_listed else (sample,), {})
+
+
+def inputs_of(entry: Entry, sample: Any) -> list[Array]:
+    return [fitted(v, *port) for v, port in zip(arranged(entry, sample), entry.inputs.items())]
+
+
+def each_sample(entry: Entry, samples: Any) -> Iterator[list[Any]]:
+    """From one sample or an iterable of them. A sample may be a stack of several."""
+    is_one = isinstance(samples, np.ndarray | Mapping | tuple | str | bytes)
+    is_empty = True
+    for sample in samples if isinstance(samples, Iterable) and not is_one else [samples]:
+        for values in unstacked(entry, arranged(entry, sample)):
+            is_empty = False
+            yield values
+    if is_empty:
+        raise InvalidInput("there are no samples")
+
+
+def unstacked(entry: Entry, values: Sequence[Any]) -> Iterator[list[Any]]:
+    """One sample at a time, if every input has a leading axis of samples, or else just this."""
+    count = stack_size(entry, values)
+    if count is None:
+        yield list(values)
+        return
+    ranks = [len(tensor.shape) for tensor in entry.inputs.values()]
+    for n in range(count):
+        yield [v[n, ...] if v.ndim > rank else v[n : n + 1] for v, rank in zip(values, ranks)]
+
+
+def stack_size(entry: Entry, values: Sequence[Any]) -> int | None:
+    counts = {_samples_in(value, tensor) for value, tensor in zip(values, entry.inputs.values())}
+    return counts.pop() if len(counts) == 1 else None
+
+
+def _samples_in(value: Any, tensor: Tensor) -> int | None:
+    if not isinstance(value, np.ndarray) or not tensor.shape:
+        return None
+    if value.shape[1:] == tensor.shape:
+        return len(value)
+    if value.ndim == len(tensor.shape) == 1 and tensor.shape_signature == (-1,):
+        return None  # such as a waveform
+    has_batch = tensor.shape[0] == 1 and value.ndim == len(tensor.shape)
+    return len(value) if has_batch else None

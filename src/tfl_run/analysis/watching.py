@@ -1,0 +1,74 @@
+"""See each operator's inputs and outputs as a model runs."""
+
+import os
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tfl_run.analysis.subject import ModelLike, inputs_of, session_of
+from tfl_run.arrays import Array, read_only
+from tfl_run.files.dump import Dump
+from tfl_run.interpreter.step import Invoke, Step
+from tfl_run.schema.model import ABSENT, Subgraph, Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Event:
+    """One operator has run. Arrays are read-only; None stands for an input that is left out."""
+
+    subgraph: int
+    op_index: int
+    op: str
+    iteration: int
+    """How often this operator has run before, which tells a loop's passes apart."""
+    inputs: tuple[Array | None, ...] = field(repr=False)
+    outputs: tuple[Array, ...] = field(repr=False)
+    input_tensors: tuple[Tensor | None, ...] = field(repr=False)
+    output_tensors: tuple[Tensor, ...] = field(repr=False)
+
+
+def watch(model: ModelLike, inputs: Any, callback: Callable[[Event], object]) -> dict[str, Array]:
+    """Run, and call `callback` after every operator, in every subgraph. Returns the outputs."""
+    session = session_of(model)
+    return session.run(inputs_of(session.entry, inputs), [Watcher(callback)])
+
+
+def dump(model: ModelLike, inputs: Any, folder: str | os.PathLike[str]) -> dict[str, Array]:
+    """Run, and write every operator's outputs to a folder. Returns the outputs."""
+    session = session_of(model)
+    arrays = inputs_of(session.entry, inputs)
+    with Dump(Path(folder)) as observer:
+        return session.run(arrays, [observer])
+
+
+class Watcher:
+    """The observer behind `watch`. Iterations are counted over all the runs that it sees."""
+
+    def __init__(self, callback: Callable[[Event], object]) -> None:
+        self._callback = callback
+        self._runs: Counter[tuple[int, int]] = Counter()
+
+    def __call__(self, subgraph: Subgraph, step: Step, invoke: Invoke) -> Invoke:
+        operator = step.operator
+        key = subgraph.index, operator.index
+        input_tensors = tuple(None if i == ABSENT else subgraph.tensors[i] for i in operator.inputs)
+        output_tensors = tuple(subgraph.tensors[index] for index in operator.outputs)
+
+        def watched(*inputs: Any) -> Any:
+            results = invoke(*inputs)
+            self._runs[key] += 1
+            event = Event(
+                *key,
+                operator.name,
+                self._runs[key] - 1,
+                tuple(None if x is None else read_only(x) for x in inputs[: len(input_tensors)]),
+                tuple(map(read_only, results[: len(output_tensors)])),
+                input_tensors,
+                output_tensors,
+            )
+            self._callback(event)
+            return results
+
+        return watched

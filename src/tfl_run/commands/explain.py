@@ -1,0 +1,100 @@
+"""`tfl-run explain`."""
+
+import re
+
+import click
+
+from tfl_run.analysis import Explanation, explain
+from tfl_run.api import LoadedModel
+from tfl_run.commands.base import Command, json_option, settings_options
+from tfl_run.commands.feeding import Feed, feed_options
+from tfl_run.commands.terminal import echo, echo_json, echo_table, shorten, width
+from tfl_run.schema.source import read_model
+from tfl_run.settings import Settings
+
+_PRODUCTS_SHOWN = 4
+
+
+def _indices(ctx: click.Context, parameter: click.Parameter, text: str) -> list[int]:
+    try:
+        return [int(part) for part in re.split(r"[,\s]+", text.strip("[](), "))]
+    except ValueError:
+        raise click.BadParameter("give a position such as 0,5,5,3, or one flat index") from None
+
+
+@click.command("explain", cls=Command)
+@click.argument("model")
+@feed_options
+@click.option("--tensor", required=True, metavar="TENSOR", help="The output, by name or index.")
+@click.option(
+    "--at", required=True, metavar="INDEX", callback=_indices,
+    help="A position such as 0,5,5,3, or one flat index.",
+)  # fmt: skip
+@click.option("--terms", is_flag=True, help="List every product.")
+@click.option("--signature", metavar="KEY", help="The signature to run; by default the main one.")
+@json_option
+@settings_options
+def command(
+    model: str,
+    feed: Feed,
+    tensor: str,
+    at: list[int],
+    terms: bool,
+    signature: str | None,
+    as_json: bool,
+    settings: Settings,
+) -> None:
+    """Show how one value of a quantised convolution or dense layer arose."""
+    session = settings.open(read_model(model, None, settings.limits), signature)
+    found = explain(LoadedModel(session, settings), tuple(feed.sample(session)), tensor, at)
+    if as_json:
+        echo_json(found.as_dict())
+        return
+    place = f"{found.subgraph}:" * bool(found.subgraph) + str(found.op_index)
+    echo(f"operator {place} {found.op}, tensor {found.tensor.index} at {list(found.at)}", bold=True)
+    echo(shorten(found.tensor.name, width()))
+    echo()
+    _echo_products(found, None if terms else _PRODUCTS_SHOWN)
+    echo()
+    _echo_arithmetic(found)
+
+
+def _echo_products(found: Explanation, limit: int | None) -> None:
+    columns = found.input_positions, found.input_values, found.weight_values, found.products
+    rows = list(zip(*(column[:limit].tolist() for column in columns)))
+    echo(f"product = {_less('x', found.input_zero_point)} * {_less('w', found.weight_zero_point)}")
+    echo_table(["input at", "x", "w", "product"], rows, right=(1, 2, 3), indent="  ")
+    if hidden := len(found.products) - len(rows):
+        echo(f"  and {hidden:,} more; --terms lists them")
+
+
+def _less(symbol: str, zero_point: int) -> str:
+    return (
+        f"({symbol} {'-' if zero_point > 0 else '+'} {abs(zero_point)})" if zero_point else symbol
+    )
+
+
+def _echo_arithmetic(found: Explanation) -> None:
+    scales = f"{found.input_scale:.9g} * {found.weight_scale:.9g} / {found.output_scale:.9g}"
+    unused = " (not used here)" if found.rounding == "float" else ""
+    clamped = found.output != found.scaled + found.output_zero_point
+    lines = [
+        ("sum", found.sum_of_products, f"of {len(found.products):,} products"),
+        ("bias", found.bias, ""),
+        ("accumulator", found.accumulator, "sum + bias"),
+        ("factor", f"{found.factor:.9g}", scales),
+        ("multiplier", found.multiplier, f"factor = multiplier / 2^31 * 2^shift{unused}"),
+        ("shift", found.shift, ""),
+        *(
+            ("rounding" * (n == 0), f"{x:.12g}" if isinstance(x, float) else x, text)
+            for n, (text, x) in enumerate(found.steps)
+        ),
+        ("zero point", found.scaled + found.output_zero_point, f"plus {found.output_zero_point}"),
+        ("clamp", found.output, "to {}..{}".format(*found.clamp) + ", which acts" * clamped),
+    ]
+    room = max(len(str(value)) for _, value, _ in lines)
+    for name, value, text in lines:
+        echo(f"{name:<12}{value!s:>{room}}  {text}".rstrip())
+    echo(f"{'output':<12}{found.output:>{room}}  which stands for {found.real:.6g}", bold=True)
+    if found.kernel_output != found.output:
+        echo(f"But the kernel that ran gave {found.kernel_output}.")

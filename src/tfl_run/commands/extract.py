@@ -1,0 +1,82 @@
+"""`tfl-run extract`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from tfl_run.analysis import Piece
+from tfl_run.analysis.extraction import cut_out
+from tfl_run.analysis.subject import Subject
+from tfl_run.commands.base import Command, settings_options
+from tfl_run.commands.feeding import Feed, feed_options
+from tfl_run.commands.terminal import byte_size, echo, echo_table, note
+from tfl_run.files.outputs import check_destination
+from tfl_run.schema.model import Tensor
+from tfl_run.schema.source import read_model
+from tfl_run.settings import Settings
+
+
+@click.command("extract", cls=Command)
+@click.argument("model")
+@click.option(
+    "--from", "start", multiple=True, metavar="TENSOR",
+    help="The piece's input, by name or index; by default the model's. Repeatable.",
+)  # fmt: skip
+@click.option(
+    "--to", "end", multiple=True, metavar="TENSOR",
+    help="The piece's output; by default the model's. Repeatable.",
+)  # fmt: skip
+@click.option(
+    "-o", "--output", required=True, type=click.Path(path_type=Path), metavar="FILE.tflite"
+)
+@feed_options
+@click.option("--signature", metavar="KEY", help="The signature to cut; by default the main one.")
+@settings_options
+def command(
+    model: str,
+    start: tuple[str, ...],
+    end: tuple[str, ...],
+    output: Path,
+    feed: Feed,
+    signature: str | None,
+    settings: Settings,
+) -> None:
+    """Cut a piece out of a model. Given an input, save its real inputs and outputs as .npz."""
+    stored = read_model(model, None, settings.limits)
+    subject = Subject(stored, signature, settings)
+    is_fed = bool(feed.files or feed.texts or feed.random)
+    for path in [output, output.with_suffix(".npz")][: 1 + is_fed]:
+        check_destination(path, [*stored.files, *feed.paths(subject.entry)])
+    sample = feed.sample(_inputs_only(subject).open()) if is_fed else None
+    piece = cut_out(subject, start, end, sample)
+    piece.save(output)
+    _echo_piece(piece, output)
+
+
+def _inputs_only(subject: Subject) -> Subject:
+    """For reading input files, which must work even if some operator has no kernel."""
+    bare = tuple(replace(graph, operators=()) for graph in subject.model.subgraphs)
+    return replace(subject, model=replace(subject.model, subgraphs=bare))
+
+
+def _echo_piece(piece: Piece, path: Path) -> None:
+    def ports(role: str, tensors: Sequence[Tensor]) -> list[list[str]]:
+        shapes = {name: value.shape for name, value in (piece.values or {}).items()}
+        return [
+            [name, f"{t.type} {list(shapes.get(name, t.shape))}", f"{t.index} {t.name}"]
+            for n, t in enumerate(tensors)
+            for name in [f"{role}_{n}"]
+        ]
+
+    count = len(piece.op_indices)
+    size = byte_size(len(piece.content))
+    echo(f"Wrote {path}: {count:,} operator{'s' * (count != 1)}, {size}")
+    rows = ports("input", piece.inputs) + ports("output", piece.outputs)
+    echo_table(["name", "type", "was tensor"], rows, elastic=[2], indent="  ")
+    if piece.values is not None:
+        held = "inputs" if piece.failure else "inputs and outputs"
+        echo(f"Wrote {path.with_suffix('.npz')}: its {held}")
+    if piece.failure:
+        note(f"the piece fails on these inputs: {piece.failure}")

@@ -1,0 +1,180 @@
+"""What `analysis` finds, as text for a terminal."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+
+from tfl_run.analysis import Diff, Layer, NotFinite, Stats
+from tfl_run.analysis.measures import Deviation
+from tfl_run.commands.terminal import echo, echo_table, printable, shorten, width
+
+_WORST_LISTED = 5
+_UNPAIRED_LISTED = 5
+_LONGEST_TABLE = 300
+
+
+def echo_stats(stats: Stats) -> None:
+    rows = [
+        [
+            row.label,
+            row.op,
+            f"{row.tensor.index} {row.tensor.name}",
+            *(_number(x) for x in (row.values.min, row.values.max, row.values.mean)),
+            _share(row.values.zeros),
+            _share(row.values.saturated),
+        ]
+        for row in stats.tensors
+    ]
+    header = ["op", "operator", "tensor", "min", "max", "mean", "zeros", "sat."]
+    _echo_fitted(header, rows, first_figure=3)
+    if broken := [row for row in stats.tensors if row.values.nans or row.values.infinities]:
+        first = broken[0]
+        _echo_wrapped(
+            f"{len(broken):,} tensor(s) are not all finite; the figures leave those values out. "
+            f"The first is tensor {first.tensor.index}, from {first.op}: {first.values}."
+        )
+    echo()
+
+
+def describe_not_finite(error: NotFinite) -> str:
+    lines = [printable(str(error).partition("; input ")[0])]
+    for role, tensor, summary in error.details:
+        about = f"  {role}: tensor {tensor.index}, {tensor.type}, "
+        lines += [about + shorten(tensor.name, width() - len(about)), f"    {summary}"]
+    return "\n".join(lines)
+
+
+def echo_diff(diff: Diff) -> None:
+    layers = diff.layers
+    if len(layers) > _LONGEST_TABLE:
+        kept = {*diff.ranking[: _LONGEST_TABLE // 10], *diff.outputs}
+        layers = [layer for layer in layers if layer in kept]
+    if diff.recorded:
+        _echo_recorded([layer for layer in layers if layer.accumulated])
+    else:
+        _echo_errors(layers)
+    if len(layers) < len(diff.layers):
+        echo(f"That is {len(layers):,} of {len(diff.layers):,} rows; --json and --report have all.")
+    echo()
+    _echo_unpaired("Unpaired in A", diff.unpaired_a)
+    _echo_unpaired("Unpaired in B", diff.unpaired_b)
+    paired = sum(layer.partner is not None for layer in diff.layers)
+    compared = f"{paired:,} tensor{'s' * (paired != 1)}"
+    compared += f" over {diff.samples:,} sample{'s' * (diff.samples != 1)}"
+    if diff.worst is None:
+        is_exact = not any(x.accumulated and x.accumulated.max_diff for x in diff.layers)
+        if is_exact or diff.recorded:
+            echo(f"No difference{'' if is_exact else ' beyond the tolerance'} in {compared}.")
+        else:
+            echo(f"{compared} differ, but not through any operator that can run alone.")
+    elif diff.recorded:
+        echo(f"Compared {compared}; {len(diff.ranking):,} differ.")
+        _echo_first(diff.worst)
+    else:
+        echo(f"Compared {compared}.")
+        _echo_worst(diff.ranking[:_WORST_LISTED])
+
+
+def _echo_errors(layers: Sequence[Layer]) -> None:
+    """Both errors' four figures need a wide terminal; a narrow one drops what says least."""
+    shown = 4 if width() >= 110 else 2
+
+    def figures(error: Deviation | None) -> list[str]:
+        if error is None:
+            return ["-"] * 4
+        cosine, saturated = f"{error.cosine:.4f}", _share(error.saturated)
+        return [_decibels(error.snr_db), _number(error.max_diff), cosine, saturated]
+
+    rows = [[x.label, x.op, *figures(x.own), *figures(x.accumulated)[:shown]] for x in layers]
+    titles = ["max diff", "cosine", "sat."]
+    header = ["op", "operator", "own dB", *titles, "acc. dB", *titles[: shown - 1]]
+    if width() >= 100:
+        header.insert(2, "tensor")
+        for row, layer in zip(rows, layers):
+            row.insert(2, layer.tensor.name)
+    _echo_fitted(header, rows, first_figure=header.index("own dB"))
+
+
+def _echo_recorded(layers: Sequence[Layer]) -> None:
+    rows = [
+        [
+            layer.label,
+            layer.op,
+            f"{layer.tensor.index} {layer.tensor.name}",
+            f"{total.differing:,}",
+            f"{layer.own.differing:,}" if layer.own else "-",
+            f"{total.count:,}",
+            _number(total.max_diff),
+        ]
+        for layer in layers
+        if (total := layer.accumulated)
+    ]
+    _echo_fitted(["op", "operator", "tensor", "differ", "own", "of", "max diff"], rows, 3)
+
+
+def _echo_fitted(header: list[str], rows: list[list[str]], first_figure: int) -> None:
+    right = [0, *range(first_figure, len(header))]
+    echo_table(header, rows, right=right, elastic=range(1, first_figure))
+
+
+def _echo_unpaired(title: str, names: Sequence[str]) -> None:
+    if names:
+        echo(f"{title}: {len(names):,}")
+        for name in names[:_UNPAIRED_LISTED]:
+            place, opening, rest = name.partition(" ('")
+            rest = shorten(rest.removesuffix("')"), width() - len(place) - 3)
+            echo(f"  {place} {rest}" if opening else f"  {shorten(name, width() - 2)}")
+        if len(names) > _UNPAIRED_LISTED:
+            echo(f"  and {len(names) - _UNPAIRED_LISTED:,} more; --json lists them")
+
+
+def _echo_worst(ranking: Sequence[Layer]) -> None:
+    def named(layer: Layer) -> str:
+        return f"{layer.label} {layer.op} ({_decibels(layer.own.snr_db) if layer.own else '-'} dB)"
+
+    worst, *others = ranking
+    if others:
+        _echo_wrapped(f"Next to worst: {', '.join(map(named, others))}.")
+    echo(f"Worst by own error: operator {named(worst)}", bold=True)
+    _echo_about(worst)
+
+
+def _echo_first(layer: Layer) -> None:
+    error = layer.accumulated
+    assert error is not None
+    when = f", in iteration {layer.first_iteration}" if layer.first_iteration else ""
+    echo(f"First to differ: operator {layer.label} {layer.op}{when}", bold=True)
+    _echo_about(layer)
+    steps = f" ({error.max_diff / layer.step:.0f} in stored values)" if layer.step else ""
+    by = f"by up to {_number(error.max_diff)}{steps}"
+    _echo_wrapped(f"{error.differing:,} of {error.count:,} values differ, {by}", indent="  ")
+
+
+def _echo_about(layer: Layer) -> None:
+    about = f"  tensor {layer.tensor.index} "
+    echo(about + shorten(layer.tensor.name, width() - len(about)))
+    for text in layer.notes:
+        _echo_wrapped(text, indent="  ")
+
+
+def _echo_wrapped(text: str, indent: str = "") -> None:
+    for line in textwrap.wrap(
+        text, width(), initial_indent=indent, subsequent_indent=f"{indent}  "
+    ):
+        echo(line)
+
+
+def _number(value: float) -> str:
+    if math.isnan(value):
+        return "-"
+    return f"{value:.0f}" if 999.5 <= abs(value) < 1e6 else f"{value:.3g}"
+
+
+def _decibels(snr: float) -> str:
+    return "exact" if snr == math.inf else f"{snr:.1f}"
+
+
+def _share(share: float) -> str:
+    if share in (0, 1):
+        return f"{share:.0%}"
+    return "<0.1%" if share < 0.001 else f"{min(share, 0.999):.1%}"
