@@ -209,8 +209,8 @@ class Depthwise(Summation):
         return np.ndarray(self._shape, self._dtype, canvas, 0, self._strides)
 
     def sums(self, source: Array) -> Array:
-        sums: Array = np.einsum("...ijx,ijx->...x", source, self._weights, order="C")
-        return sums.reshape(-1, self._line)
+        sums: Array = np.einsum("...ijx,ijx->...x", source, self._weights)
+        return np.ascontiguousarray(sums).reshape(-1, self._line)
 
     def sums_shape(self, pixels: int, channels: int) -> Shape:
         return (pixels, self._line)

@@ -1,0 +1,45 @@
+"""Measure tfl-run beside LiteRT and print Markdown tables. docs/performance.md has the method.
+
+python benchmarks/run.py [--backend NAME] [--match TEXT] [--only PART]... [--rounds N]
+"""
+
+import argparse
+import os
+
+PARTS = ("headline", "others", "startup", "executor", "growth")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--backend", default="numpy", help="passed to tfl_run.Interpreter")
+    parser.add_argument("--match", default="", help="only models whose name holds this text")
+    parser.add_argument("--only", action="append", choices=PARTS, help="only these parts")
+    parser.add_argument("--rounds", type=int, default=30, help="each time is the best of this many")
+    args = parser.parse_args()
+
+    # BLAS reads these when NumPy is first imported.
+    for library in ("OPENBLAS_NUM", "OMP_NUM", "MKL_NUM", "VECLIB_MAXIMUM"):
+        os.environ[f"{library}_THREADS"] = "1"
+    import latency
+    import measuring
+    import scaling
+    import startup
+
+    if not measuring.PUBLISHED.is_dir():
+        parser.error(f"the models are missing: {measuring.PUBLISHED} is no folder")
+    print(f"{measuring.machine()}. Back end `{args.backend}`, one thread, best of {args.rounds}.")
+    on_models = {
+        "headline": latency.print_headline,
+        "others": latency.print_others,
+        "startup": startup.print_startup,
+    }
+    synthetic = {"executor": scaling.print_executor, "growth": scaling.print_growth}
+    for part in args.only or (on_models if args.match else PARTS):
+        if part in on_models:
+            on_models[part](args.match, args.backend, args.rounds)
+        else:
+            synthetic[part](args.backend, args.rounds)
+
+
+if __name__ == "__main__":
+    main()
