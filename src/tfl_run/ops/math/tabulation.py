@@ -42,7 +42,7 @@ def tabulate(
 
 def _pair_index(a: Array, b: Array) -> Array:
     index: Array = a.view(np.uint8).astype(np.uint16)
-    index *= 256
+    index *= np.uint16(256)
     return index + b.view(np.uint8).astype(np.uint16)
 
 
