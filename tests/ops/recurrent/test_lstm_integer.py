@@ -4,7 +4,7 @@ import ctypes.util
 import numpy as np
 import pytest
 
-from support.differential import differential, run
+from support.differential import compare, differential, run
 from support.draw import Draw
 from support.models import const, out, variable
 from support.recurrent import Weights, assert_same_as_micro, sequence_shape, signal, stream, zeroed
@@ -21,9 +21,11 @@ SEQUENCE = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 class Layer:
     """Scales are drawn so that values mostly use their range, and sometimes saturate."""
 
-    def __init__(self, draw, leading, batch, *, input_gate, peepholes, norm, projection, cell_bits):
+    def __init__(
+        self, draw, leading, batch, *, input_gate, peepholes, norm, projection, cell_bits, units=0
+    ):
         self.draw = draw
-        features, units = draw.choice(1, 6, 40, 600), draw.choice(1, 3, 8, 21)
+        features, units = draw.choice(1, 6, 40, 600), units or draw.choice(1, 3, 8, 21)
         # With another width, LiteRT applies the peepholes to the wrong elements.
         width = draw.choice(units, 2, 11) if projection and not peepholes else units
         weights = Weights(draw, INT8)  # LiteRT reads them while it prepares, so never fed
@@ -84,6 +86,11 @@ class Layer:
         return stream(draw, name, self.inputs, [self.output], options, self.intermediates, runs=4)
 
 
+def any_batch(draw):
+    """It takes thousands of values to show an error in the last bits of a multiplier."""
+    return 100 if draw.chance(0.1) else draw.integer(1, 3)
+
+
 def any_layer(draw, leading, batch, **fixed):
     parts = {part: draw.chance() for part in ("input_gate", "peepholes", "norm", "projection")}
     return Layer(draw, leading, batch, **{**parts, "cell_bits": draw.integer(0, 6), **fixed})
@@ -91,11 +98,22 @@ def any_layer(draw, leading, batch, **fixed):
 
 @differential("LSTM", SEQUENCE)
 def test_16_bit_gates(draw, name):
-    batch, time_major = draw.integer(1, 3), draw.chance()
+    batch, time_major = any_batch(draw), draw.chance()
     if name == "LSTM":
         return any_layer(draw, (batch,), batch).case(name)
     layer = any_layer(draw, sequence_shape(draw, time_major, batch), batch)
     return layer.case(name, time_major=time_major)
+
+
+@pytest.mark.parametrize("cell_bits", [0, 3, 6])
+def test_peephole_ties(cell_bits):
+    """Powers of two make ties common; 21 units are one group of 16 and a remainder."""
+    parts = {"input_gate": True, "peepholes": True, "norm": False, "projection": False}
+    draw = Draw(cell_bits)
+    layer = Layer(draw, (20,), 20, cell_bits=cell_bits, units=21, **parts)
+    scaling = quantization(2.0 ** (1 - cell_bits))
+    layer.inputs[9:12] = [const(draw.values(INT16, (21,), -3, 3), scaling) for _ in range(3)]
+    compare(layer.case("LSTM"))
 
 
 @pytest.mark.differential
@@ -104,7 +122,7 @@ def test_against_micro(type, draws):
     parts = {"input_gate": True, "peepholes": False, "norm": False, "projection": False}
     for seed in range(draws):
         draw = Draw(seed)
-        leading, time_major = (draw.integer(1, 3), draw.integer(1, 3)), draw.chance()
+        leading, time_major = (draw.integer(1, 3), any_batch(draw)), draw.chance(0.7)
         layer = Layer(draw, leading, leading[time_major], cell_bits=draw.integer(0, 8), **parts)
         if type == INT16:
             layer.widen()

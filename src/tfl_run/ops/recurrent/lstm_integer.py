@@ -34,6 +34,8 @@ FILE_ORDER = (2, 3, 1, 0)
 class QuantizedLstmCell(LstmCell):
     """What the integer forms share. Subclasses supply the tables and everything about the sums."""
 
+    scale_precision: Any = np.float32
+    """What the scales of the two products are worked out in."""
     logistic: Array
     tanh: Array
     tanh_of_cell: Array
@@ -60,10 +62,10 @@ class QuantizedLstmCell(LstmCell):
         self.recurrent_weights = IntegerWeights(
             node, slots.recurrent_weights, previous.zero_point, x.type.bits
         )
-        # The scales of the two products, in float32 like the arithmetic that follows on them.
-        self.input_scales = gate_scales(node, slots.input_weights) * np.float32(x.scale)
-        self.recurrent_scales = gate_scales(node, slots.recurrent_weights)
-        self.recurrent_scales *= np.float32(previous.scale)
+        real = self.scale_precision
+        self.input_scales = gate_scales(node, slots.input_weights).astype(real) * real(x.scale)
+        self.recurrent_scales = gate_scales(node, slots.recurrent_weights).astype(real)
+        self.recurrent_scales *= real(previous.scale)
         self.biases = stacked(node, slots.biases, np.int64)
         self.projection_bias = stacked(node, slots.projection[1:], np.int64).sum(axis=0)
         self.output_zero_point = wide(previous.zero_point)
@@ -136,9 +138,17 @@ class IntegerLstmCell(QuantizedLstmCell):
     def gates(self, sums: Array, cell: Array) -> tuple[Array, Array]:
         if self.has_peepholes:
             sums = sums.copy()
-            sums[:, OUTPUT:] += self.rescale_peephole(self.peepholes * cell[:, None])
+            sums[:, OUTPUT:] += self._peeped(cell)
             sums = saturate(sums)
         return self.activated(self.layer_norm(sums) if self.has_layer_norm else sums)
+
+    def _peeped(self, cell: Array) -> Array:
+        """LiteRT takes whole groups of 16 units with vector instructions, which round ties up."""
+        products = self.peepholes * cell[:, None]
+        grouped = cell.shape[1] // 16 * 16
+        steps = self.rescale_peephole(products)
+        steps[..., :grouped] = self.rescale_peephole.ties_upward(products[..., :grouped])
+        return steps
 
     def emit(self, cell: Array, output_gate: Array) -> Array:
         steps = self.rescale_hidden(output_gate * self.tanh_of_cell.take(cell))

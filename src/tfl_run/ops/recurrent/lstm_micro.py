@@ -24,6 +24,8 @@ from tfl_run.schema.types import INT16
 
 
 class MicroLstmCell(QuantizedLstmCell):
+    scale_precision = np.float64
+
     @staticmethod
     def can_run(slots: Slots) -> bool:
         extras = slots.peepholes + slots.norm_weights + slots.projection

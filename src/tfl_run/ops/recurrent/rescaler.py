@@ -40,6 +40,6 @@ class Rescaler:
         return scaled
 
     def ties_upward(self, x: Array) -> Array:
-        """With the second rounding's ties upward, too, as LiteRT's GEMM library has them."""
+        """With the second rounding's ties upward, too, as LiteRT's vector code has them."""
         shifted = wrap(x if self._left is None else x << self._left)
         return wide((shifted * self.multiplier.significand + self._offset) >> self._bits)
