@@ -25,7 +25,7 @@ def image(rows):
     return fed(np.float32(rows)[None, :, :, None])
 
 
-@against(xnnpack, f"{POOL} {UNPOOL}")
+@against(xnnpack, POOL, UNPOOL)
 def test_pool_then_unpool(draw, name):
     """XNNPACK has places of its own, so they stay inside. Its windows must tile the image."""
     batch, height, width, channels = draw.shape(4, 4, empty=0)

@@ -13,20 +13,9 @@ from tfl_run.ops.node import Node
 from tfl_run.schema import buffers
 from tfl_run.schema.options import Options
 from tfl_run.schema.reader import MAX_RANK
-from tfl_run.schema.types import (
-    BOOL,
-    FLOAT16,
-    FLOAT32,
-    FLOAT64,
-    INT8,
-    INT16,
-    INT32,
-    INT64,
-    STRING,
-    UINT8,
-    TensorType,
-)
+from tfl_run.schema.types import FLOAT32, INT32, RESOURCE, STRING, VARIANT, TensorType
 
+_HASHABLE = tuple(member for member in TensorType if member not in (RESOURCE, VARIANT))
 _WHITE_SPACE = re.compile(rb"(?<!\A)\s")
 _BYTES_PER_STRING = 48  # what a short string costs in memory, besides its text
 
@@ -86,12 +75,7 @@ class SkipGram(Kernel):
             ending_at = before - before[earliest]
 
 
-@builtin(
-    "LSH_PROJECTION",
-    inputs=(2, 3),
-    types=(INT32, STRING, FLOAT32, FLOAT16, FLOAT64, INT8, UINT8, INT16, INT64, BOOL),
-    typed_input=1,
-)
+@builtin("LSH_PROJECTION", inputs=(2, 3), types=_HASHABLE, typed_input=1)
 class LshProjection(Kernel):
     """One bit for each seed: the sign of the weighted sum of the items' hashes under that seed.
 
@@ -112,14 +96,16 @@ class LshProjection(Kernel):
             weights.require(type=FLOAT32, shape=items.shape[:1])
         node.outputs[0].require(type=INT32)
         node.resize_output(0, (seeds.shape[0] if self.is_sparse else seeds.size,))
+        self.item_type = items.type
         self.reserve = node.reserve
 
     def invoke(self, seeds: Array, items: Array, weights: Array | None) -> Array:
-        count, content = len(items), _stored_bytes(items)
+        # LiteRT cuts even a string tensor, with its table of offsets, into items of equal size.
+        count, content = len(items), buffers.encode(items, self.item_type)
         width = len(content) // count
         self.reserve((seeds.size, count, width + 8), np.uint8)
         keys = np.empty((seeds.size, count, 4 + width), np.uint8)
-        keys[:, :, :4] = np.frombuffer(_stored_bytes(seeds), np.uint8).reshape(seeds.size, 1, 4)
+        keys[:, :, :4] = seeds.astype("<f4", order="C").reshape(-1, 1, 1).view(np.uint8)
         keys[:, :, 4:] = np.frombuffer(content, np.uint8)[: count * width].reshape(count, width)
         hashes = fingerprint64(keys.reshape(-1, 4 + width)).view(np.int64).astype(np.float64)
         terms = hashes.reshape(seeds.size, count) * (1.0 if weights is None else weights)
@@ -130,8 +116,3 @@ class LshProjection(Kernel):
         numbers = bits.reshape(rows, columns) @ (1 << np.arange(columns, dtype=np.int64)[::-1])
         # LiteRT's shift by 32 is one by 0.
         return np.asarray(numbers + (np.arange(rows, dtype=np.int64) << columns % 32), np.int32)
-
-
-def _stored_bytes(values: Array) -> bytes:
-    """LiteRT cuts even a string tensor, with its table of offsets, into items of equal size."""
-    return buffers.encode(values, TensorType.of(values.dtype))
