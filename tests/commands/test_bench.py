@@ -25,5 +25,8 @@ def test_convolutions_and_memory():
 
 def test_the_table_reaches_into_subgraphs():
     lines = tfl_run("bench", shared("cases/published/nested_while.tflite"), "--runs", 2).stdout
-    assert lines.count("WHILE") == 2
+    assert [line.split()[:2] for line in lines.splitlines()[1:3]] == [
+        ["0", "WHILE"],
+        ["1:0", "MUL"],
+    ]
     assert max(map(len, lines.splitlines())) <= 80
