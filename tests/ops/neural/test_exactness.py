@@ -10,6 +10,7 @@ from tfl_run.arithmetic.products import exact_dtype, integer_weights
 from tfl_run.arithmetic.requantization import Requantization
 from tfl_run.arithmetic.staircase import staircase
 from tfl_run.ops.neural.finishing import integer_finishers
+from tfl_run.ops.neural.tape import Tape
 from tfl_run.schema.builder import quantization
 from tfl_run.schema.options import Options
 from tfl_run.schema.types import INT16
@@ -52,7 +53,7 @@ def takes_the_line(scheme, offset, reach):
     sums = np.append(near_steps - offset, [-reach, reach]).clip(-reach, reach)[:, None]
     finishers = integer_finishers(scheme, offsets, reaches)
     for part in (sums, sums[::5]):  # few values take another way
-        got = finishers(part.shape)(part.copy()).astype(scheme.dtype)
+        got = Tape([finishers(part.size).whole], part.shape, part.dtype, scheme.dtype)(part)
         np.testing.assert_array_equal(got, scheme.apply(part.astype(np.int64) + offset))
     return staircase(scheme, offsets, reaches) is not None
 

@@ -64,8 +64,7 @@ class _Convolution(Kernel):
         if not x.size:
             raise KernelError(f"{x} has shape {list(x.shape)}, which holds no pixels")
         self.layer = self._layer(node, x, axes, groups)
-        evaluate = evaluator(node, self.layer, x)
-        self.invoke = (lambda *inputs: evaluate(inputs[2])) if self.input_position else evaluate
+        self.invoke = evaluator(node, self.layer, self.input_position)
 
     def _allows(self, groups: int, channels: int, depth: int) -> bool:
         return groups == 1

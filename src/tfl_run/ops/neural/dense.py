@@ -12,7 +12,7 @@ from tfl_run.ops.activation import fused_activation
 from tfl_run.ops.kernel import Kernel, builtin
 from tfl_run.ops.neural import layer as layers
 from tfl_run.ops.neural.evaluation import evaluator
-from tfl_run.ops.neural.finishing import float_finishers
+from tfl_run.ops.neural.finishing import activator
 from tfl_run.ops.neural.layer import Hybrid, Layer
 from tfl_run.ops.node import Node, TensorSpec
 from tfl_run.schema.model import ABSENT, BlockQuantization
@@ -48,13 +48,13 @@ class FullyConnected(Kernel):
                 node.set_output(position, np.zeros(spec.shape, spec.dtype))
         elif weights.type == FLOAT32 and any(s and s.value is None for s in (weights, bias)):
             self._shape = output.shape
-            self._finish = float_finishers(np.zeros(1, np.float32), self.activation)(output.shape)
+            self._finish = activator(np.zeros(1, np.float32), self.activation)
             self.invoke = self._with_fed_weights
         elif (blocks := weights.tensor.block_quantization) is not None:
             self._prepare_blockwise(node, x.require(type=FLOAT32), weights, blocks)
         else:
             self.layer = self._layer(node, x, weights)
-            self._evaluate = evaluator(node, self.layer, x)
+            self._evaluate = evaluator(node, self.layer)
             self.invoke = self._with_workspace if self.shuffled else self._evaluate
 
     def _resize(self, node: Node, x: TensorSpec, weights: TensorSpec) -> None:
@@ -136,7 +136,7 @@ class FullyConnected(Kernel):
         self._matrix = node.pack(_scaled_by_block, node.value(1), scales.value).T
         self._shape = node.outputs[0].shape
         bias = layers.bias_values(node, 2, units, x)
-        self._finish = float_finishers(bias, self.activation)(self._shape)
+        self._finish = activator(bias, self.activation, curves=True)
         self.invoke = self._blockwise
 
     def _blockwise(self, x: Array, *_: object) -> Array:

@@ -1,119 +1,171 @@
-"""What follows the sums of products: the bias, then the activation or the requantisation.
+"""What follows the sums of products: the bias, then the activation or the requantisation."""
 
-A finisher is made for sums of one shape, whose elements run through the channels again and again.
-It may overwrite them. Its result has their shape, and gives the output when cast to its type.
-"""
-
-import math
 from collections.abc import Callable
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from tfl_run.arithmetic.requantization import Requantization
 from tfl_run.arithmetic.staircase import Staircase, staircase
-from tfl_run.arrays import Array, Shape
+from tfl_run.arrays import Array
 from tfl_run.ops.activation import real_range
-
-Finisher: TypeAlias = Callable[[Array], Array]
-Finishers: TypeAlias = Callable[[Shape], Finisher]
+from tfl_run.ops.neural.tape import Recorder
 
 _TILE = 8192  # NumPy copies a broadcast operand to a buffer if its rows are shorter than this
-_FEW = 512  # up to here, the number of calls matters more than the work in each
+_FEW = 1024  # up to this many values, the number of calls matters more than the work in each
 
-_FLOAT64, _INTP = np.dtype(np.float64), np.dtype(np.intp)
+_CURVES: dict[str, Callable[[Array], Array]] = {
+    "TANH": np.tanh,
+    "SIGN_BIT": lambda y: np.signbit(y).astype(np.float32),
+}
+
+
+class Finisher:
+    """This one leaves the sums as they are."""
+
+    dtype: np.dtype[Any] = np.dtype(np.float32)
+    """The type that holds the results."""
+
+    def record(self, recorder: Recorder, sums: Array, results: Array) -> None:
+        """Both are flat, run through the channels again and again, and may be one array."""
+        if sums is not results:
+            recorder.copy(results, sums)
+
+    def whole(self, recorder: Recorder, sums: Array) -> Array:
+        """A stage that finishes all sums in one go."""
+        results = recorder.result(sums.shape, self.dtype)
+        self.record(recorder, sums.reshape(-1), results.reshape(-1))
+        return results
+
+
+Finishers: TypeAlias = Callable[[int], Finisher]
+"""Makes a finisher for an output of this many values."""
 
 
 def float_finishers(bias: Array, activation: str) -> Finishers:
-    return partial(_float_finisher, bias, *real_range(activation))
+    finisher = _Activation(bias, *real_range(activation))
+    return lambda size: finisher
 
 
 def integer_finishers(requantization: Requantization, offsets: Array, reach: Array) -> Finishers:
     """For accumulators that are `offsets` plus sums of at most `reach`, channel by channel."""
     line = staircase(requantization, offsets, reach)
-    if line is not None:
-        return partial(_line_finisher, requantization, line)
-
-    def by_definition(sums: Array) -> Array:
-        accumulators = sums.reshape(-1, len(offsets)).astype(np.int64) + offsets
-        return requantization.apply(accumulators).reshape(sums.shape)
-
-    return lambda shape: by_definition
+    if line is None:
+        return lambda size: _Definition(requantization, offsets)
+    return partial(_Line, requantization, line)
 
 
-def _float_finisher(bias: Array, low: float, high: float, shape: Shape) -> Finisher:
-    tile = _tile_shape(shape, len(bias))
-    biases = _tiled(bias, tile) if bias.any() else None
-    lows, highs = np.array(low, np.float32), np.array(high, np.float32)
-    # `maximum` is quicker than `clip`, but only against a whole array.
-    zeros = np.zeros(tile, np.float32) if high == np.inf and low == 0 else None
-    is_whole, is_clamped = tile == shape, low > -np.inf
+def activator(bias: Array, activation: str, curves: bool = False) -> Callable[[Array], Array]:
+    """For float sums that are on no tape. It overwrites them."""
+    curve = _CURVES.get(activation) if curves else None
+    low, high = (np.array(end, np.float32) for end in real_range("NONE" if curve else activation))
+    has_bias, has_low, has_high = bias.any(), low > -np.inf, high < np.inf
 
-    def finish(sums: Array) -> Array:
-        y = sums if is_whole else sums.reshape(-1, *tile)
-        if biases is not None:
-            np.add(y, biases, y)
-        if zeros is not None:
-            np.maximum(y, zeros, out=y)
-        elif is_clamped:
-            y.clip(lows, highs, y)
-        return y if is_whole else y.reshape(shape)
+    def activate(y: Array) -> Array:
+        if has_bias:
+            np.add(y, bias, y)
+        if has_low and not has_high and y.size <= _FEW:
+            np.maximum(y, low, out=y)
+        elif has_low:
+            y.clip(low, high, y)
+        return curve(y) if curve else y
 
-    return finish
+    return activate
 
 
-def _line_finisher(requantization: Requantization, line: Staircase, shape: Shape) -> Finisher:
+class _PerChannel:
+    """A constant for each channel, repeated until NumPy works through it at full speed."""
+
+    def __init__(self, values: Array) -> None:
+        self._values = self._tiled = values
+        self._is_uniform = values.min() == values.max()
+
+    def record(self, recorder: Recorder, combine: np.ufunc, y: Array) -> None:
+        """y = combine(y, constants)"""
+        if self._is_uniform and y.size > _FEW:
+            recorder.call(combine, y, self._values[0, ...], y)
+            return
+        channels = len(self._values)
+        rows = max(y.size // max(_TILE, channels), 1)
+        length = y.size // channels // rows * channels
+        tiled = self._tiled
+        if len(tiled) < length:
+            tiled = self._tiled = np.tile(self._values, length // channels)
+        body, rest = y[: rows * length], y[rows * length :]
+        body = body.reshape(rows, length) if rows > 1 else body
+        recorder.call(combine, body, tiled[:length], body)
+        if rest.size:
+            self.record(recorder, combine, rest)
+
+
+def record_clamp(recorder: Recorder, y: Array, low: float, high: float) -> None:
+    """Clamp a flat array in place. `maximum` is the quicker call, but only between arrays."""
+    if low == 0 and high == np.inf:
+        recorder.call(np.maximum, y, recorder.zeros(y.size, y.dtype), out=y)
+    elif low > -np.inf:
+        recorder.call(y.clip, np.array(low, y.dtype), np.array(high, y.dtype), y)
+
+
+class _Activation(Finisher):
+    def __init__(self, bias: Array, low: float, high: float) -> None:
+        self._bias = _PerChannel(bias) if bias.any() else None
+        self._range = low, high
+
+    def record(self, recorder: Recorder, sums: Array, results: Array) -> None:
+        super().record(recorder, sums, results)
+        if self._bias is not None:
+            self._bias.record(recorder, np.add, results)
+        record_clamp(recorder, results, *self._range)
+
+
+class _Definition(Finisher):
+    def __init__(self, requantization: Requantization, offsets: Array) -> None:
+        self.dtype = requantization.dtype
+        self._requantization, self._offsets = requantization, offsets
+
+    def record(self, recorder: Recorder, sums: Array, results: Array) -> None:
+        recorder.call(self._apply, sums.reshape(-1, len(self._offsets)), results)
+
+    def _apply(self, sums: Array, results: Array) -> None:
+        results[...] = self._requantization.apply(sums.astype(np.int64) + self._offsets).ravel()
+
+
+class _Line(Finisher):
     """Values are lifted above zero, where the cast to an integer type is a floor."""
-    low, high, dtype = requantization.low, requantization.high, requantization.dtype
-    tile = _tile_shape(shape, len(line.slope))
-    is_whole = tile == shape
-    holder: np.dtype[np.integer]
-    if math.prod(shape) <= _FEW and dtype.itemsize == 1:
-        # One look-up clamps and narrows.
-        lift, holder, table = -low, _INTP, np.arange(low, high + 1).astype(dtype)
-    else:
-        # The cast to the output's type drops this lift.
-        lift, table = 256**dtype.itemsize, None
-        holder = np.dtype(np.int16 if line.peak + 2 * lift < 2**15 else np.int32)
-    lows, highs = np.array(low + lift, holder), np.array(high + lift, holder)
-    base = requantization.zero_point + lift
-    slopes = _tiled(line.slope, tile)
-    if line.second_slope is None:
-        intercepts, second_slopes = _tiled(line.intercept + base, tile), None
-    else:
-        intercepts, second_slopes = _tiled(line.intercept, tile), _tiled(line.second_slope, tile)
-    second_intercept = np.array(base + 0.5)
 
-    def finish(sums: Array) -> Array:
-        y = (sums if is_whole else sums.reshape(-1, *tile)).astype(_FLOAT64)
-        np.multiply(y, slopes, y)
-        np.add(y, intercepts, y)
-        if second_slopes is not None:
-            np.floor(y, y)
-            np.multiply(y, second_slopes, y)
-            np.add(y, second_intercept, y)
-        lifted = y.astype(holder)
-        if table is not None:
-            return table.take(lifted, None, None, "clip")
-        lifted.clip(lows, highs, lifted)
-        return lifted if is_whole else lifted.reshape(shape)
+    def __init__(self, requantization: Requantization, line: Staircase, size: int) -> None:
+        low, high, bits = requantization.low, requantization.high, 8 * requantization.dtype.itemsize
+        self._holder: np.dtype[Any]
+        if size <= _FEW and bits == 8:
+            # One look-up clamps, drops the lift, and gives the type that the next layer sums in.
+            lift, self._holder = -low, np.dtype(np.intp)
+            self._table: Array | None = np.arange(low, high + 1, dtype=self.dtype)
+        else:
+            # The cast to the output's type drops this lift.
+            lift, self._table, self.dtype = 2**bits, None, requantization.dtype
+            self._holder = np.dtype(np.int16 if line.peak + 2 * lift < 2**15 else np.int32)
+        self._range = low + lift, high + lift
+        base = requantization.zero_point + lift
+        self._slope = _PerChannel(line.slope)
+        self._second = None
+        if line.second_slope is None:
+            self._intercept = _PerChannel(line.intercept + base)
+        else:
+            self._intercept = _PerChannel(line.intercept)
+            self._second = _PerChannel(line.second_slope), np.array(base + 0.5)
 
-    return finish
-
-
-def _tile_shape(shape: Shape, channels: int) -> Shape:
-    """The shape for per-channel constants: that of the sums, or a row that divides them."""
-    pixels = math.prod(shape) // channels
-    for repeats in range(min(pixels * channels // _TILE, pixels, 64), 1, -1):
-        if pixels % repeats == 0:
-            return (pixels // repeats * channels,)
-    return shape if pixels * channels <= 8 * _TILE else (channels,)
-
-
-def _tiled(values: Array, shape: Shape) -> Array:
-    if values.min() == values.max():
-        return np.array(values[0])
-    tiled = np.empty(shape, values.dtype)
-    tiled.reshape(-1, len(values))[:] = values
-    return tiled
+    def record(self, recorder: Recorder, sums: Array, results: Array) -> None:
+        y = recorder.cast("line", sums, np.float64)
+        self._slope.record(recorder, np.multiply, y)
+        self._intercept.record(recorder, np.add, y)
+        if self._second is not None:
+            recorder.call(np.floor, y, y)
+            self._second[0].record(recorder, np.multiply, y)
+            recorder.call(np.add, y, self._second[1], y)
+        lifted = recorder.cast("lifted", y, self._holder)
+        if self._table is not None:
+            recorder.call(self._table.take, lifted, None, results, "clip")
+        else:
+            record_clamp(recorder, lifted, *self._range)
+            recorder.copy(results, lifted)

@@ -12,6 +12,7 @@ from tfl_run.errors import KernelError
 from tfl_run.ops.kernel import Kernel, builtin
 from tfl_run.ops.neural import layer as layers
 from tfl_run.ops.neural.finishing import integer_finishers
+from tfl_run.ops.neural.tape import Tape
 from tfl_run.ops.node import Node, TensorSpec
 from tfl_run.schema.options import Options
 from tfl_run.schema.reader import MAX_RANK
@@ -71,7 +72,6 @@ class BatchMatMul(Kernel):
         self._right = None
         if right.value is not None:
             self._right = node.pack(_steps, right.value, self.zero_points[1], self._summed)
-        self.dtype = output.dtype
         if left.type == FLOAT32:
             self.weight_scales = layers.weight_scales(right, right.rank - 1 - self.adjoint_right)
             self.invoke = self._hybrid
@@ -80,7 +80,8 @@ class BatchMatMul(Kernel):
             rounding = layers.fixed_point_rounding(node, left, None)
             self.requantization = layers.requantization(left, scales, output, "NONE", rounding)
             offsets, reaches = np.zeros(1, np.int64), np.array([float(reach)])
-            self._finish = integer_finishers(self.requantization, offsets, reaches)(output.shape)
+            finisher = integer_finishers(self.requantization, offsets, reaches)(output.size)
+            self._finish = Tape([finisher.whole], output.shape, self._summed, output.dtype)
             self.invoke = self._quantized
         else:
             self.invoke = self._int32
@@ -102,7 +103,7 @@ class BatchMatMul(Kernel):
         return self._sums(left, right).astype(np.int64).astype(np.int32)
 
     def _quantized(self, left: Array, right: Array) -> Array:
-        return self._finish(self._sums(left, right)).astype(self.dtype, copy=False)
+        return self._finish(self._sums(left, right))
 
     def _hybrid(self, left: Array, right: Array) -> Array:
         rows = left.swapaxes(-1, -2) if self.adjoint_left else left

@@ -5,7 +5,7 @@ A window is a rectangle, so rows are pooled first and columns after.
 
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from tfl_run.arithmetic.windows import PADDINGS, Axis, Window, output_sizes, win
 from tfl_run.arrays import Array
 from tfl_run.ops.activation import fused_activation, quantized_range, real_range
 from tfl_run.ops.kernel import Kernel, builtin
+from tfl_run.ops.neural.finishing import record_clamp
+from tfl_run.ops.neural.tape import Recorder, Tape
 from tfl_run.ops.node import Node, TensorSpec
 from tfl_run.schema.options import Options
 from tfl_run.schema.types import FLOAT32, INT8, INT16, UINT8
@@ -52,21 +54,12 @@ class _Pooling(Kernel):
         self.pool = Pool(self.statistic, axes, *self._clamp(output))
         area = math.prod(min(axis.taps, axis.input_size) for axis in axes)
         self.multiply_adds = output.size * area
-        self.dtype = x.dtype
         if not output.size:
             node.set_output(0, np.empty(output.shape, output.dtype))
             return
-        self._ends = np.array(self.pool.low, x.dtype), np.array(self.pool.high, x.dtype)
-        self._is_global = output_sizes(axes) == (1, 1)
-        self._region = (slice(None), *(slice(axis.taps - axis.before) for axis in axes))
-        if self.statistic != "max":
-            self._summed = (
-                x.dtype if x.type == FLOAT32 else exact_dtype(area * 256**x.dtype.itemsize)
-            )
-            down, across = (np.subtract(*axis.inside()[::-1]) for axis in axes)
-            counts = np.multiply.outer(down, across)[..., None]
-            counts = counts[0, 0, 0, ...] if counts.min() == counts.max() else counts
-            self._counts = counts.astype(np.float32 if x.type == FLOAT32 else np.float64)
+        self._shape, self._dtype = output.shape, x.dtype
+        self._summed = x.dtype if x.type == FLOAT32 else exact_dtype(area * 256**x.dtype.itemsize)
+        self.invoke = Tape([self._record], x.shape, x.dtype, x.dtype)
 
     def _clamp(self, output: TensorSpec) -> tuple[float, float]:
         if output.type == FLOAT32:
@@ -75,61 +68,79 @@ class _Pooling(Kernel):
             return np.iinfo(output.dtype).min, np.iinfo(output.dtype).max
         return quantized_range(self.activation, output)
 
-    def _reduce(self, x: Array, combine: np.ufunc, dtype: Any, initial: float) -> Array:
-        if self._is_global:
-            pooled: Array = combine.reduce(x[self._region], (1, 2), dtype, keepdims=True)
-            return pooled
-        for position, axis in enumerate(self.pool.window, 1):
-            x = _reduce_along(x, position, axis, combine, dtype, initial)
-        return x
+    def _record(self, recorder: Recorder, x: Array) -> Array:
+        y = recorder.result(self._shape, self._dtype)
+        self._record_statistic(recorder, x, y)
+        if self.activation != "NONE":
+            record_clamp(recorder, y.reshape(-1), self.pool.low, self.pool.high)
+        return y
 
-    def _activated(self, y: Array) -> Array:
-        return y if self.activation == "NONE" else y.clip(*self._ends, y)
+    def _record_statistic(self, recorder: Recorder, x: Array, y: Array) -> None:
+        raise NotImplementedError
+
+    def _record_mean(self, recorder: Recorder, x: Array, means: Array) -> None:
+        sums = recorder.scratch("sums", means.shape, x.dtype)
+        down, across = (end - start for start, end in map(Axis.inside, self.pool.window))
+        counts = np.multiply.outer(down, across).astype(means.dtype)[..., None]
+        if counts.size == 1 and counts.item() == x.shape[1] * x.shape[2]:
+            pixels = x.reshape(len(x), -1, x.shape[3])
+            recorder.call(np.matmul, np.ones((1, pixels.shape[1]), x.dtype), pixels, sums[:, 0])
+        else:
+            self._record_reduction(recorder, np.add, 0, x, sums)
+        divisor = counts[0, 0, 0, ...] if counts.min() == counts.max() else counts
+        recorder.call(np.divide, recorder.cast("line", sums, means.dtype), divisor, means)
+
+    def _record_reduction(
+        self, recorder: Recorder, combine: np.ufunc, neutral: float, x: Array, y: Array
+    ) -> None:
+        down, across = self.pool.window
+        rows = recorder.scratch("gathered", (*y.shape[:2], *x.shape[2:]), y.dtype)
+        _record_along(recorder, combine, neutral, down, x, rows)
+        _record_along(recorder, combine, neutral, across, rows.swapaxes(1, 2), y.swapaxes(1, 2))
 
 
-def _reduce_along(
-    x: Array, position: int, axis: Axis, combine: np.ufunc, dtype: Any, initial: float
-) -> Array:
-    leading = (slice(None),) * position
-    y = np.empty((*x.shape[:position], axis.output_size, *x.shape[position + 1 :]), dtype)
-    y.fill(initial)
+def _record_along(
+    recorder: Recorder, combine: np.ufunc, neutral: float, axis: Axis, x: Array, y: Array
+) -> None:
+    """Pool along the second axis, by the taps that fall inside the input at all."""
+    recorder.call(y.fill, neutral)
     first = max(axis.before - (axis.output_size - 1) * axis.stride, 0)
     for tap in range(first, min(axis.taps, axis.before + axis.input_size)):
         windows, positions = axis.overlap(tap)
-        part = y[(*leading, windows)]
-        combine(part, x[(*leading, positions)], out=part)
-    return y
+        recorder.call(combine, y[:, windows], x[:, positions], out=y[:, windows])
 
 
 @builtin("MAX_POOL_2D", inputs=1, types=(FLOAT32, INT8, UINT8, INT16))
 class MaxPool2D(_Pooling):
     statistic = "max"
 
-    def invoke(self, x: Array) -> Array:
+    def _record_statistic(self, recorder: Recorder, x: Array, y: Array) -> None:
         """As in LiteRT, a NaN never wins."""
-        if self.dtype.kind == "f":
-            return self._activated(self._reduce(x, np.fmax, self.dtype, np.finfo(self.dtype).min))
-        return self._activated(self._reduce(x, np.maximum, self.dtype, self.pool.low))
+        lowest = float(np.finfo(y.dtype).min) if y.dtype.kind == "f" else self.pool.low
+        self._record_reduction(recorder, np.fmax, lowest, recorder.cast("inputs", x, y.dtype), y)
 
 
 @builtin("AVERAGE_POOL_2D", inputs=1, types=(FLOAT32, INT8, UINT8, INT16))
 class AveragePool2D(_Pooling):
     statistic = "average"
 
-    def invoke(self, x: Array) -> Array:
-        sums = self._reduce(x.astype(self._summed, copy=False), np.add, self._summed, 0)
-        if self.dtype.kind == "f":
-            sums /= self._counts
-            return self._activated(sums)
+    def _record_statistic(self, recorder: Recorder, x: Array, y: Array) -> None:
+        if y.dtype.kind == "f":
+            self._record_mean(recorder, x, y)
+            return
         # A float64 quotient of such integers is a tie only if the true one is.
-        means = sums.astype(np.float64) / self._counts
-        means += np.copysign(0.5, means)
-        return self._activated(means.astype(self.dtype))
+        means, halves = (recorder.scratch(name, y.shape, np.float64) for name in ("line", "lifted"))
+        self._record_mean(recorder, recorder.cast("inputs", x, self._summed), means)
+        recorder.call(np.copysign, np.array(0.5), means, halves)
+        recorder.call(np.add, means, halves, means)
+        recorder.copy(y, means)
 
 
 @builtin("L2_POOL_2D", inputs=1, types=(FLOAT32,))
 class L2Pool2D(_Pooling):
     statistic = "l2"
 
-    def invoke(self, x: Array) -> Array:
-        return self._activated(np.sqrt(self._reduce(x * x, np.add, self.dtype, 0) / self._counts))
+    def _record_statistic(self, recorder: Recorder, x: Array, y: Array) -> None:
+        recorder.call(np.square, x, x)
+        self._record_mean(recorder, x, y)
+        recorder.call(np.sqrt, y, y)

@@ -5,7 +5,7 @@ Every form works on each value's distance below its row's maximum, which keeps e
 
 import math
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from tfl_run.schema.types import FLOAT16, FLOAT32, INT8, INT16, UINT8
 
 EXPONENT_BITS = 5  # exponents are Q5, so they reach down to -32
 SUM_BITS = 12  # a row's sum is Q12
+_NEWTON_START, _NEWTON_SLOPE = fixed_point.to_raw(48 / 17, 2), fixed_point.to_raw(-32 / 17, 2)
 
 
 class Exponentials(NamedTuple):
@@ -49,6 +50,24 @@ def exponentials(scale_times_beta: float) -> Exponentials:
 
 def _distances(x: Array) -> Array:
     return np.asarray(np.subtract(x.max(axis=-1, keepdims=True), x, dtype=np.intp))
+
+
+def _inverse_mantissa(total: Any, length: Any) -> Any:
+    """The first result of `fixed_point.reciprocal` for positive totals of `length` bits.
+
+    Only the last step can saturate, so plain operators do, on integers and arrays alike.
+    """
+    half = total << 31 - length
+    estimate = _NEWTON_START + (half * _NEWTON_SLOPE + 2**30 >> 31)
+    for _ in range(3):
+        shortfall = 2**29 - (half * estimate + 2**30 >> 31)
+        estimate += 4 * (estimate * shortfall + 2**30 >> 31)
+    return 2 * estimate - (estimate >= 2**30) * (2 * estimate - INT32_MAX)
+
+
+@cache
+def _ascending_values(dtype: np.dtype[Any]) -> Array:
+    return np.sort(tables.every_value(dtype))
 
 
 def _prepare_shape(node: Node) -> tuple[TensorSpec, TensorSpec]:
@@ -85,7 +104,7 @@ class Softmax(Kernel):
             if output.require(type=(x.type, INT16)).type == INT8:
                 _require_quantization(output, 2**-8, -128)
             self.exponentials = node.pack(exponentials, x.scale * self.beta)
-            self.bounds = np.iinfo(output.dtype)
+            self.bits, self.stored = output.type.bits, _ascending_values(output.dtype)
             self.invoke = self._fixed_point
 
     def _float(self, x: Array) -> Array:
@@ -99,12 +118,25 @@ class Softmax(Kernel):
 
     def _fixed_point(self, x: Array) -> Array:
         """The output's whole range stands for 0..1, whatever its scale says."""
-        distances = _distances(x)
-        total = self.exponentials.summands.take(distances).sum(axis=-1, keepdims=True)
-        inverse, exponent = fixed_point.reciprocal(np.minimum(total, INT32_MAX), SUM_BITS)
-        shares = fixed_point.multiply(self.exponentials.values.take(distances), inverse)
-        steps = rounding_shift(shares, exponent + 31 - self.bounds.bits) + self.bounds.min
-        return np.asarray(np.minimum(steps, self.bounds.max), self.dtype)
+        total: Any
+        if x.size == x.shape[-1]:  # for one row, Python's integers are quicker than arrays
+            distances = np.subtract(x.item(x.argmax()), x, dtype=np.intp)
+            summands = self.exponentials.summands.take(distances)
+            total = min(int(np.add.reduce(summands, None)), INT32_MAX)
+            length = total.bit_length()
+        else:
+            distances = _distances(x)
+            total = self.exponentials.summands.take(distances).sum(axis=-1, keepdims=True)
+            total = np.minimum(total, INT32_MAX)
+            length = 32 - fixed_point.leading_zeros(total)
+        # Nothing is negative, so the roundings of the product and of the shift are one floor.
+        shift = length - 1 + SUM_BITS - self.bits
+        shares: Array = self.exponentials.values.take(distances)
+        shares *= _inverse_mantissa(total, length)
+        shares >>= 30
+        shares += 1 + (1 << shift)
+        shares >>= shift + 1
+        return self.stored.take(shares.astype(np.intp, copy=False), None, None, "clip")
 
     def _int16(self, x: Array) -> Array:
         exp_table, inverse_table = _int16_tables()

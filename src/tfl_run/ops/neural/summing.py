@@ -1,68 +1,70 @@
-"""The ways to form a layer's sums of products, a block of output pixels at a time.
-
-Blocks keep the scratch arrays small, whatever the size of the image, and within the CPU's cache.
-"""
+"""The ways to form a layer's sums of products."""
 
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Any, TypeAlias
 
 import numpy as np
 
-from tfl_run.arithmetic.windows import Window, output_sizes
+from tfl_run.arithmetic.windows import output_sizes
 from tfl_run.arrays import Array, Shape
+from tfl_run.ops.neural.blocks import Block, block_shape, blocks, footprint
+from tfl_run.ops.neural.finishing import Finisher
 from tfl_run.ops.neural.layer import Layer
+from tfl_run.ops.neural.tape import Recorder
 from tfl_run.ops.node import Node
 
-Block: TypeAlias = tuple[int | slice, ...]
-
-_SUMS_IN_BLOCK = 32768
+# The sizes of blocks, in values. They keep a block's arrays within a second-level cache.
+_SUMS_IN_BLOCK = 24576
 _INPUTS_IN_BLOCK = 65536
 _FEWEST_ROWS = 256  # BLAS packs the weights anew for each product, which takes rows to pay for
 _MOST_INPUTS = 2**21
 
+_SMALL_PRODUCT = 4096  # up to here `dot` is the quicker call, although it clears its result first
+_EINSUM_RUN = 1024  # the length of axis at which `einsum` nears its full speed
+
 
 class Summation:
-    """`load` readies a whole input, and `sums` works on what `load` gave or on a block of it.
+    """A stage for a tape: the sums for a block of output pixels, then their finish, and so on.
 
-    `steps` are the weights as [channel, depth] in the type to sum in. `fill` is the padding.
+    `steps` are the weights as [channel, depth], in the type to sum in.
     """
 
     grid: Shape
-    """The leading axes of what `load` gives, with one entry for each output pixel."""
-    pixels_in_block: int
+    """The output's axes without the channels."""
+    most: int
+    """How many pixels a block may have."""
 
-    def __init__(self, node: Node, layer: Layer, shape: Shape, steps: Array, fill: int) -> None:
+    def __init__(
+        self, node: Node, layer: Layer, shape: Shape, steps: Array, finisher: Finisher
+    ) -> None:
+        self._layer, self._dtype, self._finisher = layer, steps.dtype, finisher
+        self._output_shape = node.outputs[0].shape
+        self._prepare(node, shape, steps)
+
+    def _prepare(self, node: Node, shape: Shape, steps: Array) -> None:
         """`shape` is the input's."""
-
-    def load(self, x: Array) -> Array:
         raise NotImplementedError
 
-    def sums(self, source: Array) -> Array:
-        """A contiguous array of the caller's own, of the shape that `sums_shape` gives."""
+    def _sources(self, recorder: Recorder, x: Array) -> Iterator[tuple[Block, Array]]:
+        """Record the readying of each block's input, as that block comes up."""
         raise NotImplementedError
 
-    def sums_shape(self, pixels: int, channels: int) -> Shape:
-        return (pixels, channels)
+    def _sum(self, recorder: Recorder, source: Array, shape: Shape, sums: Array) -> None:
+        """`shape` is the block's, and `sums` is [pixel, channel]."""
+        raise NotImplementedError
 
-
-def blocks(grid: Shape, most: int) -> Iterator[Block]:
-    """Runs of consecutive pixels that cover `grid`, as even as can be."""
-    axis, length = _split(grid, most)
-    runs = [slice(start, start + length) for start in range(0, grid[axis], length)]
-    return itertools.product(*map(range, grid[:axis]), runs)
-
-
-def block_sizes(grid: Shape, most: int) -> set[int]:
-    axis, length = _split(grid, most)
-    return {run * math.prod(grid[axis + 1 :]) for run in (length, grid[axis] % length) if run}
-
-
-def _split(grid: Shape, most: int) -> tuple[int, int]:
-    axis = next(i for i in range(len(grid)) if math.prod(grid[i + 1 :]) <= most)
-    count = -(-grid[axis] // (most // math.prod(grid[axis + 1 :])))
-    return axis, -(-grid[axis] // count)
+    def __call__(self, recorder: Recorder, x: Array) -> Array:
+        y = recorder.result(self._output_shape, self._finisher.dtype)
+        channels = self._layer.channels
+        by_pixel = y.reshape(*self.grid, channels)
+        for block, source in self._sources(recorder, x):
+            sums = results = by_pixel[block].reshape(-1)
+            if y.dtype != self._dtype:
+                sums = recorder.scratch("sums", results.shape, self._dtype)
+            self._sum(recorder, source, block_shape(block), sums.reshape(-1, channels))
+            self._finisher.record(recorder, sums, results)
+        return y
 
 
 def _rows_in_product(layer: Layer) -> int:
@@ -71,181 +73,183 @@ def _rows_in_product(layer: Layer) -> int:
     return max(cached, min(_FEWEST_ROWS, _MOST_INPUTS // max(inputs, layer.channels)), 1)
 
 
+def _multiply(recorder: Recorder, rows: Array, matrix: Array, sums: Array) -> None:
+    if sums.size <= _SMALL_PRODUCT:
+        recorder.call(rows.dot, matrix, sums)
+    else:
+        recorder.call(np.matmul, rows, matrix, sums)
+
+
 class Rows(Summation):
-    """A dense layer, or a convolution with one tap and no stride: one matrix product."""
+    """A dense layer, or a convolution with one tap and no stride: a matrix product."""
 
-    def __init__(self, node: Node, layer: Layer, shape: Shape, steps: Array, fill: int) -> None:
-        self.matrix = steps.T
-        self._dtype = steps.dtype
-        self._shape = (math.prod(shape) // layer.depth, layer.depth)
-        self.grid = self._shape[:1]
-        self.pixels_in_block = _rows_in_product(layer)
+    def _prepare(self, node: Node, shape: Shape, steps: Array) -> None:
+        self._matrix = steps.T
+        self.grid = (math.prod(shape) // self._layer.depth,)
+        self.most = _rows_in_product(self._layer)
 
-    def load(self, x: Array) -> Array:
-        return x.reshape(self._shape)
+    def _sources(self, recorder: Recorder, x: Array) -> Iterator[tuple[Block, Array]]:
+        rows = x.reshape(*self.grid, -1)
+        for block in blocks(self.grid, self.most):
+            yield block, recorder.cast("inputs", rows[block], self._dtype)
 
-    def sums(self, source: Array) -> Array:
-        sums: Array = np.ascontiguousarray(source, self._dtype) @ self.matrix
-        return sums
+    def _sum(self, recorder: Recorder, source: Array, shape: Shape, sums: Array) -> None:
+        _multiply(recorder, source, self._matrix, sums)
 
 
-class _Canvas:
-    """A contiguous copy of the input with its padding around it."""
+class _Windowed(Summation):
+    """A block's source is a contiguous canvas with all that its windows cover, padding too."""
 
-    def __init__(self, node: Node, window: Window, shape: Shape, dtype: Any, fill: int) -> None:
-        sizes = [axis.before + axis.input_size + axis.after for axis in window]
-        self._shape = (shape[0], *sizes, shape[-1])
-        node.reserve(self._shape, dtype, "the padded input")
-        self._inside: tuple[Any, ...] = (
-            ...,
-            *(slice(a.before, a.before + a.input_size) for a in window),
-            slice(None),
+    def _plan(self, node: Node, shape: Shape, most: int, repeats: int = 1) -> Shape:
+        """`repeats` says how often each input channel is painted. Return the largest block."""
+        self.grid, self.most = (shape[0], *output_sizes(self._layer.window)), most
+        self._repeats = repeats
+        first = next(blocks(self.grid, most))
+        canvas = (*footprint(self._layer.window, first).shape, shape[-1] * repeats)
+        node.reserve(canvas, self._dtype, "the padded input")
+        return block_shape(first)
+
+    def _sources(self, recorder: Recorder, x: Array) -> Iterator[tuple[Block, Array]]:
+        padded = None  # the layout whose padding is in place
+        for block in blocks(self.grid, self.most):
+            shape, inside, source = footprint(self._layer.window, block)
+            part = x[source]
+            is_padded = part.shape[:-1] != shape
+            if not is_padded and self._repeats == 1:
+                padded = None
+                yield block, recorder.cast("inputs", part, self._dtype)
+                continue
+            canvas = recorder.scratch("inputs", (*shape, x.shape[-1], self._repeats), self._dtype)
+            if is_padded and padded != (shape, inside):
+                recorder.call(canvas.fill, self._layer.input_zero_point)
+            padded = shape, inside
+            recorder.copy(canvas[inside], part[..., None])
+            yield block, canvas.reshape(*shape, -1)
+
+    def _strides(self, canvas: Array, shape: Shape) -> tuple[list[int], list[int]]:
+        """The bytes from window to window along each of the block's axes, and from tap to tap.
+        An axis of one entry gets 0, since its true stride may be too large for NumPy."""
+        image, *steps = (
+            canvas.itemsize * math.prod(canvas.shape[i:]) for i in range(1, canvas.ndim)
         )
-        self._is_padded = self._shape != shape
-        self._dtype, self._fill = np.dtype(dtype), fill
-        size = self._dtype.itemsize
-        strides = [size * math.prod(self._shape[i + 1 :]) for i in range(len(shape) - 1)]
-        self.image_stride = strides[0]
-        # An axis of one entry is never stepped along, and its stride may be too large for NumPy.
-        pairs = list(zip(window, strides[1:]))
-        self.window_strides = [s * a.stride * (a.output_size > 1) for a, s in pairs]
-        self.tap_strides = [s * a.dilation * (a.taps > 1) for a, s in pairs]
+        axes = list(zip(self._layer.window, steps, shape[1:]))
+        return (
+            [image, *(step * axis.stride * (size > 1) for axis, step, size in axes)],
+            [step * axis.dilation * (axis.taps > 1) for axis, step, _ in axes],
+        )
 
-    def __call__(self, x: Array) -> Array:
-        if not self._is_padded:
-            return np.ascontiguousarray(x, self._dtype)
-        canvas = np.empty(self._shape, self._dtype)
-        canvas.fill(self._fill)
-        canvas[self._inside] = x
-        return canvas
+    def _gather(
+        self, recorder: Recorder, canvas: Array, axes: list[tuple[int, int]], run: int
+    ) -> Array:
+        """Copy `run` bytes from each point of a lattice, whose axes are (size, stride) pairs.
+        Values that lie side by side go as one item, which is twice as fast."""
+        axes = [axis for axis in axes if axis[0] > 1]
+        while axes and axes[-1][1] == run:
+            run *= axes.pop()[0]
+        shape, strides = zip((1, 0), *axes)
+        lattice = np.ndarray(shape, np.dtype((np.void, run)), canvas, 0, strides)
+        return recorder.cast("gathered", lattice, lattice.dtype).reshape(-1).view(self._dtype)
 
 
-class Patches(Summation):
+class Patches(_Windowed):
     """Any convolution: each window is copied into a row of a matrix."""
 
-    def __init__(self, node: Node, layer: Layer, shape: Shape, steps: Array, fill: int) -> None:
-        window, groups = layer.window, layer.groups
-        self._canvas = canvas = _Canvas(node, window, shape, steps.dtype, fill)
-        self.grid = (shape[0], *output_sizes(window))
-        self.pixels_in_block = _rows_in_product(layer)
-        self._depth, self._groups = layer.depth, groups
-        # Values that lie side by side are copied as one item, which is twice as fast.
-        run = steps.itemsize * shape[-1] // groups
-        axes = [(groups, run), *zip((axis.taps for axis in window), canvas.tap_strides)]
-        while len(axes) > 1 and (axes[-1][1] == run or axes[-1][0] == 1):
-            run *= axes.pop()[0]
-        self._item = np.dtype((np.void, run))
-        self._shape = (*self.grid, *(size for size, _ in axes))
-        self._strides = (canvas.image_stride, *canvas.window_strides, *(step for _, step in axes))
-        self._dtype = steps.dtype
-        self._matrices = steps.reshape(groups, -1, layer.depth).transpose(0, 2, 1)
+    def _prepare(self, node: Node, shape: Shape, steps: Array) -> None:
+        layer = self._layer
+        self._matrices = steps.reshape(layer.groups, -1, layer.depth).transpose(0, 2, 1)
+        self._plan(node, shape, _rows_in_product(layer))
 
-    def load(self, x: Array) -> Array:
-        return np.ndarray(self._shape, self._item, self._canvas(x), 0, self._strides)
-
-    def sums(self, source: Array) -> Array:
-        patches = source.copy().view(self._dtype)
-        if self._groups == 1:
-            sums: Array = patches.reshape(-1, self._depth) @ self._matrices[0]
-            return sums
-        by_group = patches.reshape(-1, self._groups, self._depth).transpose(1, 0, 2)
-        sums = (by_group @ self._matrices).transpose(1, 0, 2)
-        return np.ascontiguousarray(sums).reshape(len(sums), -1)
+    def _sum(self, recorder: Recorder, source: Array, shape: Shape, sums: Array) -> None:
+        groups, pixels = self._layer.groups, len(sums)
+        windows, taps = self._strides(source, shape)
+        run = source.itemsize * source.shape[-1] // groups
+        axes = [*zip(shape, windows), (groups, run), *zip(self._layer.weights.shape[1:-1], taps)]
+        patches = self._gather(recorder, source, axes, run).reshape(pixels, groups, -1)
+        if groups == 1:
+            _multiply(recorder, patches[:, 0], self._matrices[0], sums)
+        else:
+            by_group = sums.reshape(pixels, groups, -1).swapaxes(0, 1)
+            recorder.call(np.matmul, patches.swapaxes(0, 1), self._matrices, by_group)
 
 
-class Depthwise(Summation):
+class Depthwise(_Windowed):
     """One input channel to a group, in two dimensions.
 
-    `einsum` is fast only along a long contiguous axis, so a row's pixels and channels are merged
-    into one, and the weights repeated to match. With a stride, the columns are gathered first.
+    `einsum` is fast only along a long contiguous axis. So the channels of neighbouring pixels
+    count as one axis, with the weights repeated to match. With a stride, the pixels that a tap
+    reads are no neighbours until they have been gathered.
     """
 
-    def __init__(self, node: Node, layer: Layer, shape: Shape, steps: Array, fill: int) -> None:
+    def _prepare(self, node: Node, shape: Shape, steps: Array) -> None:
+        layer = self._layer
         rows, columns = layer.window
-        channels, size = layer.channels, steps.itemsize
-        self._repeats = channels // layer.groups
-        self._canvas = canvas = _Canvas(
-            node, layer.window, (*shape[:3], channels), steps.dtype, fill
-        )
-        self._dtype = steps.dtype
-        self._line = columns.output_size * channels
-        node.reserve((layer.depth, self._line), steps.dtype, "a row of windows")
-        taps = steps.T.reshape(rows.taps, columns.taps, 1, channels)
-        self._weights = taps.repeat(columns.output_size, axis=2).reshape(*taps.shape[:2], -1)
-        self.grid = (shape[0], rows.output_size)
-        self.pixels_in_block = max(_SUMS_IN_BLOCK // self._line, 1)
-        self._shape = (*self.grid, rows.taps, columns.taps, self._line)
-        self._gathered: tuple[Any, ...] | None = None
-        if columns.stride == 1 or columns.output_size == 1:
-            self._strides = (
-                canvas.image_stride,
-                canvas.window_strides[0],
-                *canvas.tap_strides,
-                size,
-            )
-            return
-        height = rows.extent
-        width = (columns.before + columns.input_size + columns.after) * channels * size
-        node.reserve((shape[0], height, columns.taps, self._line), steps.dtype, "gathered columns")
-        self._gathered = (
-            (shape[0], height, columns.taps, columns.output_size),
-            np.dtype((np.void, channels * size)),
-            (canvas.image_stride, width, canvas.tap_strides[1], canvas.window_strides[1]),
-        )
-        row = columns.taps * self._line * size
-        self._strides = (
-            height * row,
-            rows.stride * row * (rows.output_size > 1),
-            rows.dilation * row * (rows.taps > 1),
-            self._line * size,
-            size,
-        )
+        inputs = rows.stride * (columns.stride + columns.taps * (columns.stride > 1))
+        most = max(min(_SUMS_IN_BLOCK, 2 * _INPUTS_IN_BLOCK // inputs) // layer.channels, 1)
+        images, height, width = self._plan(node, shape, most, layer.channels // layer.groups)
+        extent = rows._replace(output_size=height).extent
+        node.reserve((images, extent, columns.taps, width, layer.channels), steps.dtype)
+        self._weights = steps.T.reshape(rows.taps, columns.taps, 1, -1)
+        self._tiled: dict[int, Array] = {}
 
-    def load(self, x: Array) -> Array:
-        canvas = self._canvas(x if self._repeats == 1 else x.repeat(self._repeats, axis=3))
-        if self._gathered is not None:
-            shape, pixel, strides = self._gathered
-            canvas = np.ndarray(shape, pixel, canvas, 0, strides).copy()
-        return np.ndarray(self._shape, self._dtype, canvas, 0, self._strides)
-
-    def sums(self, source: Array) -> Array:
-        sums: Array = np.einsum("...ijx,ijx->...x", source, self._weights)
-        return np.ascontiguousarray(sums).reshape(-1, self._line)
-
-    def sums_shape(self, pixels: int, channels: int) -> Shape:
-        return (pixels, self._line)
+    def _sum(self, recorder: Recorder, source: Array, shape: Shape, sums: Array) -> None:
+        (rows, columns), (images, height, width) = self._layer.window, shape
+        channels, size = self._layer.channels, source.itemsize
+        pixel = channels * size
+        (image, row, _), taps = self._strides(source, shape)
+        if columns.stride > 1 and width > 1:
+            lines = (images * source.shape[1], source.shape[2] * pixel)
+            axes = [lines, (columns.taps, taps[1]), (width, columns.stride * pixel)]
+            line = columns.taps * width * pixel
+            image, row = source.shape[1] * line, rows.stride * line * (height > 1)
+            taps = [rows.dilation * line * (rows.taps > 1), width * pixel]
+            source = self._gather(recorder, source, axes, pixel)
+        fewest = min(-(-_EINSUM_RUN // channels), width)
+        together = next(count for count in range(fewest, width + 1) if width % count == 0)
+        if together not in self._tiled:
+            tiled = self._weights.repeat(together, axis=2)
+            self._tiled[together] = tiled.reshape(rows.taps, columns.taps, -1)
+        outer, run = (images, height, width // together), together * channels
+        strides = (image, row, together * pixel, *taps, size)
+        windows = np.ndarray(
+            (*outer, rows.taps, columns.taps, run), self._dtype, source, 0, strides
+        )
+        operands = windows, self._tiled[together]
+        recorder.call(np.einsum, "nhwijc,ijc->nhwc", *operands, out=sums.reshape(*outer, run))
 
 
 class Scatter(Summation):
     """A transposed convolution: each tap's product is added to the positions that it reaches.
 
-    Positions get different numbers of terms, so `fill` is subtracted from the input instead.
+    Positions get different numbers of terms, so the zero point is subtracted from the input first.
     """
 
-    def __init__(self, node: Node, layer: Layer, shape: Shape, steps: Array, fill: int) -> None:
-        self._window, self._zero_point, self._dtype = layer.window, fill, steps.dtype
-        self._shape = (shape[0], *(axis.input_size for axis in layer.window), layer.channels)
-        self._product_shape = (*shape[:-1], layer.channels)
-        for scratch in (self._shape, self._product_shape):
-            node.reserve(scratch, steps.dtype, "the accumulators")
-        self._matrices = steps.reshape(layer.channels, -1, shape[-1]).transpose(1, 2, 0).copy()
-        self._overlaps = [[axis.overlap(tap) for tap in range(axis.taps)] for axis in layer.window]
-        self.grid = (math.prod(self._shape[:-1]),)
-        self.pixels_in_block = max(_SUMS_IN_BLOCK // layer.channels, 1)
+    def _prepare(self, node: Node, shape: Shape, steps: Array) -> None:
+        channels = self._layer.channels
+        for pixels in (shape[:-1], self._output_shape[:-1]):
+            node.reserve((*pixels, channels), steps.dtype, "the accumulators")
+        self._matrices = steps.reshape(channels, -1, shape[-1]).transpose(1, 2, 0).copy()
+        self.grid = (math.prod(self._output_shape[:-1]),)
+        self.most = max(_SUMS_IN_BLOCK // channels, 1)
 
-    def load(self, x: Array) -> Array:
-        rows = np.ascontiguousarray(x, self._dtype).reshape(-1, x.shape[-1])
-        if self._zero_point:
-            rows = rows - self._zero_point
-        sums, whole = np.zeros(self._shape, self._dtype), slice(None)
-        for matrix, overlaps in zip(self._matrices, itertools.product(*self._overlaps)):
-            sources, targets = zip(*overlaps)
-            product = (rows @ matrix).reshape(self._product_shape)
-            sums[(whole, *targets)] += product[(whole, *sources)]
-        return sums.reshape(-1, self._shape[-1])
+    def _sources(self, recorder: Recorder, x: Array) -> Iterator[tuple[Block, Array]]:
+        layer, whole = self._layer, slice(None)
+        rows = recorder.cast("inputs", x, self._dtype).reshape(-1, x.shape[-1])
+        if layer.input_zero_point:
+            recorder.call(np.subtract, rows, np.array(layer.input_zero_point, self._dtype), rows)
+        totals = recorder.scratch("totals", self._output_shape, self._dtype)
+        product = recorder.scratch("gathered", (*x.shape[:-1], layer.channels), self._dtype)
+        recorder.call(totals.fill, 0)
+        overlaps = [[axis.overlap(tap) for tap in range(axis.taps)] for axis in layer.window]
+        for matrix, overlap in zip(self._matrices, itertools.product(*overlaps)):
+            sources, targets = zip(*overlap)
+            reached = totals[(whole, *targets)]
+            _multiply(recorder, rows, matrix, product.reshape(len(rows), -1))
+            recorder.call(np.add, reached, product[(whole, *sources)], reached)
+        for block in blocks(self.grid, self.most):
+            yield block, totals.reshape(-1, layer.channels)[block]
 
-    def sums(self, source: Array) -> Array:
-        return source
+    def _sum(self, recorder: Recorder, source: Array, shape: Shape, sums: Array) -> None:
+        recorder.copy(sums, source)
 
 
 def summation_for(layer: Layer) -> type[Summation]:
