@@ -43,9 +43,8 @@ class Transpose(Kernel):
 
     def _by_runs(self, x: Array, _permutation: Array) -> Array:
         runs = as_runs(x, self.run).reshape(self.outer)
-        return (
-            runs.transpose(self.permutation[: runs.ndim]).ravel().view(x.dtype).reshape(self.shape)
-        )
+        reordered = runs.transpose(self.permutation[: runs.ndim]).ravel()
+        return reordered.view(x.dtype).reshape(self.shape)
 
 
 @builtin("REVERSE_V2", inputs=2)
