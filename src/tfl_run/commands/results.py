@@ -66,6 +66,8 @@ def run_sample(
 
 def class_names(model: Model, session: Session, label_file: Path | None) -> ClassNames:
     """`model` is as it was read. The session's may have been edited to have other outputs."""
+    if not label_file and not model.metadata:  # spares most small models two imports
+        return ClassNames()
     from tfl_run.files.labels import model_labels, read_label_file
 
     outputs = session.entry.outputs

@@ -17,6 +17,7 @@ from tfl_run.schema.types import BOOL, INT2, INT4, STRING, UINT4
 
 Note = Callable[[str], None]
 
+_ONE_STRING = (str, bytes)
 _NARROWER_THAN_DTYPE = frozenset({INT2, INT4, UINT4})
 
 
@@ -45,11 +46,11 @@ def conform(value: Any, name: str, tensor: Tensor, note: Note | None = None) -> 
     """`value` as a C-ordered array of the input's type. Its sizes stay its own."""
     kind, declared = tensor.type, tensor.shape
     if kind is STRING:
-        if type(value) is str and value.isprintable():  # so it has no lone surrogate
+        if isinstance(value, _ONE_STRING):
             array = np.empty((1,) * len(declared), object)
-            array.fill(value.encode())
+            array.fill(_encoded(value, name))
             return array
-        array = _strings(value, name, tensor)
+        array = _strings(value, name)
     elif type(value) is np.ndarray and value.dtype == kind.dtype:
         array = value
         if kind in _NARROWER_THAN_DTYPE:
@@ -59,7 +60,8 @@ def conform(value: Any, name: str, tensor: Tensor, note: Note | None = None) -> 
     if array.shape != declared:
         if array.ndim < len(declared):
             array = array.reshape(with_unit_axes(array.shape, tensor))
-        check_layout(array.shape, name, tensor)
+        if array.ndim == 4:
+            check_layout(array.shape, name, tensor)
     # BLAS sums in an order that depends on the strides, and so would the last bits of a result.
     return array if array.flags.c_contiguous else array.copy()
 
@@ -138,20 +140,17 @@ def _where(objects: Array, kind: Any) -> Array:
     return np.array([isinstance(item, kind) for item in objects.flat], bool)
 
 
-def _strings(value: Any, name: str, tensor: Tensor) -> Array:
-    if isinstance(value, str | bytes):
-        items, shape = [value], (1,) * len(tensor.shape)
-    else:
-        array = np.asarray(value, object)
-        if wrong := [item for item in array.flat if not isinstance(item, str | bytes)]:
-            raise InvalidInput(f"input '{name}' takes text but is given {type(wrong[0]).__name__}")
-        items, shape = list(array.flat), array.shape
+def _strings(value: Any, name: str) -> Array:
+    array = np.asarray(value, object)
+    if wrong := [item for item in array.flat if not isinstance(item, _ONE_STRING)]:
+        raise InvalidInput(f"input '{name}' takes text but is given {type(wrong[0]).__name__}")
+    return string_array((_encoded(item, name) for item in array.flat), array.shape)
+
+
+def _encoded(text: str | bytes, name: str) -> bytes:
     try:
-        encoded = [
-            s.encode(errors="surrogateescape") if isinstance(s, str) else bytes(s) for s in items
-        ]
+        return text.encode("utf-8", "surrogateescape") if isinstance(text, str) else bytes(text)
     except UnicodeEncodeError as error:
         raise InvalidInput(
             f"the text for input '{name}' has half a surrogate pair at character {error.start}"
         ) from error
-    return string_array(encoded, shape)

@@ -31,11 +31,11 @@ def describe_metadata(model: Model, limits: Limits) -> dict[str, Any]:
 
 def _about(model: Model, metadata: Metadata) -> dict[str, Any]:
     entry = find_entry(model)
-    about = {key: value for key, value in vars(metadata).items() if key != "tensors"}
-    for side, tensors in (("inputs", entry.inputs), ("outputs", entry.outputs)):
+    about = dict(vars(metadata))
+    for side in ("inputs", "outputs"):
         about[side] = [
-            {"port": name, **asdict(metadata.about(tensor)), "labels": ()}
-            for name, tensor in tensors.items()
-            if tensor in metadata.tensors
+            {"port": name, **asdict(about[side][tensor]), "labels": ()}
+            for name, tensor in getattr(entry, side).items()
+            if tensor in about[side]
         ]
     return about

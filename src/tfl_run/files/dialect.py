@@ -21,7 +21,8 @@ _GROUPED = {
     )
     for mark, other in (".,", ",.")
 }
-_BRACKETS = str.maketrans("[]{}−", "    -")  # as NumPy prints arrays, and as C spells them
+# Brackets are as NumPy prints arrays and as C spells them; the rest comes from other keyboards.
+_PLAINER = str.maketrans("[]{}−－．，０１２３４５６７８９", "    --.,0123456789")
 _LONGEST_INTEGER = 20
 
 
@@ -38,7 +39,7 @@ class Dialect:
 
     def cells(self, line: str) -> list[str]:
         """Without the empty cells that end a row."""
-        line = line.translate(_BRACKETS).rstrip()
+        line = line.translate(_PLAINER).rstrip()
         if self.separator == " ":
             line = line.replace("\t", " ").strip()
         if '"' in line:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from tfl_run.errors import InvalidInput, TflRunError
-from tfl_run.files.binary import NPY_MAGIC, read_npy, read_npz, read_raw
+from tfl_run.files.binary import NPY_MAGIC, bytes_left, read_npy, read_npz, read_raw
 from tfl_run.files.conform import Note
 from tfl_run.files.request import Item, Request
 from tfl_run.schema.identify import identify, is_zip
@@ -132,7 +132,7 @@ def _opened(path: str, standard_input: IO[bytes] | None) -> "Iterator[io.Buffere
 
 def _read(file: io.BufferedReader, suffix: str, request: Request) -> Iterator[Item]:
     head = file.peek(_HEAD)[:_HEAD]
-    kind = _kind(head, suffix, request)
+    kind = _kind(head, bytes_left(file), suffix, request)
     if kind == "wav":
         from tfl_run.files.audio import read_wav
 
@@ -146,7 +146,7 @@ def _read(file: io.BufferedReader, suffix: str, request: Request) -> Iterator[It
     return {"npy": read_npy, "npz": read_npz, "raw": read_raw}[kind](file, request)
 
 
-def _kind(head: bytes, suffix: str, request: Request) -> str:
+def _kind(head: bytes, size: int | None, suffix: str, request: Request) -> str:
     """By content where that tells, since names lie. Raw bytes can look like anything, though."""
     named = _KINDS.get(suffix)
     if head.startswith(NPY_MAGIC):
@@ -169,7 +169,7 @@ def _kind(head: bytes, suffix: str, request: Request) -> str:
         raise InvalidInput(diagnosis)
     if named:
         return named
-    if is_prose or is_text(head, strictly=_may_be_one_sample(len(head), request)):
+    if is_prose or (is_text(head) and not _is_raw_by_chance(head, size, request)):
         return "text"
     if suffix:
         raise InvalidInput(
@@ -183,9 +183,16 @@ def _takes_text(request: Request) -> bool:
     return len(request.candidates) == 1 and request.tensor.type == STRING
 
 
-def _may_be_one_sample(size: int, request: Request) -> bool:
+def _is_raw_by_chance(head: bytes, size: int | None, request: Request) -> bool:
+    """Raw values may happen to have no control byte, but few of them will look like numbers."""
     tensors = [request.entry.inputs[name] for name in request.candidates]
-    return any(8 * size == math.prod(t.shape) * t.type.bits for t in tensors)
+    if b"\0" in head or any(tensor.type == STRING for tensor in tensors):  # UTF-16, or prose
+        return False
+    sample_bits = [math.prod(tensor.shape) * tensor.type.bits for tensor in tensors]
+    is_whole_samples = any(bits and 8 * (size or 0) % bits == 0 for bits in sample_bits)
+    numeric = len(head) - len(head.translate(None, b"0123456789+-.,; \t\r\n[]"))
+    is_odd = len(head) == _HEAD or not head.isascii()
+    return is_whole_samples and is_odd and 3 * numeric < len(head)
 
 
 def _read_text(file: IO[bytes], head: bytes, suffix: str, request: Request) -> Iterator[Item]:

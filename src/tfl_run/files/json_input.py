@@ -9,8 +9,9 @@ from typing import Any
 from tfl_run.errors import InvalidInput
 from tfl_run.files.binary import count_rows
 from tfl_run.files.request import Item, Request
-from tfl_run.files.shapes import shape_for_count
+from tfl_run.files.shapes import pattern, shape_for_count
 from tfl_run.files.text import require_unicode
+from tfl_run.schema.located import located
 from tfl_run.schema.types import STRING
 
 # Strings come first, so that nothing inside one is touched.
@@ -46,41 +47,59 @@ def parse_json(text: str, first_line: int = 1) -> Any:
 
 
 def read_json(lines: Iterable[str], request: Request, *, is_lines: bool) -> Iterator[Item]:
-    numbered = ((n, line) for n, line in enumerate(require_unicode(lines), 1))
-    if request.reading.each and not is_lines:
-        # A document to a line, whatever the file is called. Two lines are enough to tell.
-        start: list[tuple[int, str]] = []
-        while len(filled := [line for _, line in start if line.strip()]) < 2:
-            if (entry := next(numbered, None)) is None:
-                break
-            start.append(entry)
-        is_lines = len(filled) == 2 and all(map(_is_document, filled))
-        numbered = (entry for entry in chain(start, numbered))
-    if is_lines:
+    numbered = (
+        (number, "\n" if line.startswith("```") else line)
+        for number, line in enumerate(require_unicode(lines), 1)
+    )
+    # It is JSON Lines if the first line is a document and more follows, whatever it is called.
+    start: list[tuple[int, str]] = []
+    filled: list[str] = []
+    while len(filled) < 2 - is_lines and (entry := next(numbered, None)):
+        start.append(entry)
+        filled += filter(_is_filled, [entry[1]])
+    if len(filled) == 2 - is_lines and _is_document(filled[0]):
         rows = (
-            Item(_values(parse_json(line, number), request), f"line {number}")
-            for number, line in numbered
-            if line.strip() and not line.lstrip().startswith(("#", "//"))
+            _item(parse_json(line, number), f"line {number}", None, request)
+            for number, line in chain(start, numbered)
+            if _is_filled(line)
         )
         yield from rows if request.reading.each else [_only(rows)]
         return
-    document = parse_json("".join(line for _, line in numbered))
+    document = parse_json("".join(line for _, line in chain(start, numbered)))
     if not request.reading.each:
         yield Item(_values(document, request))
         return
     if isinstance(document, dict):
         columns = {key: document[key] for key in request.select(document).values()}
-        count_rows({k: (len(v),) if isinstance(v, list) else () for k, v in columns.items()})
-        document = [dict(zip(columns, row)) for row in zip(*columns.values())]
-    document = document if isinstance(document, list) else [document]
+        if all(isinstance(column, list) for column in columns.values()):
+            count_rows({key: (len(column),) for key, column in columns.items()})
+            document = [dict(zip(columns, row)) for row in zip(*columns.values())]
+    if not isinstance(document, list) or _is_one_sample(document, request):
+        document = [document]
     for row, value in enumerate(document):
-        yield Item(_values(value, request), f"row {row}", len(document))
+        yield _item(value, f"row {row}", len(document), request)
+
+
+def _item(document: Any, place: str, total: int | None, request: Request) -> Item:
+    with located(place):
+        return Item(_values(document, request), place, total)
+
+
+def _is_one_sample(document: list[Any], request: Request) -> bool:
+    """Bare numbers are rows only for an input that takes one number."""
+    if not document or not isinstance(document[0], int | float):
+        return False
+    return any(size != 1 for size in pattern(request.tensor)[len(request.tensor.shape) > 1 :])
+
+
+def _is_filled(line: str) -> bool:
+    return bool(line.strip()) and not line.lstrip().startswith(("#", "//"))
 
 
 def _only(rows: Iterator[Item]) -> Item:
-    first = next(rows, None)
-    if first is None or next(rows, None):
-        raise InvalidInput("it needs exactly one line of JSON; --each runs line by line")
+    first = next(rows)
+    if next(rows, None):
+        raise InvalidInput("it has several lines of JSON; pass --each to run them one by one")
     return first
 
 

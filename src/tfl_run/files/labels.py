@@ -19,7 +19,7 @@ _NUMBERED = re.compile(r"(\d{1,6})(?:\s*[:,;]\s*|\s+)(.*)")
 
 def model_labels(model: Model, limits: Limits) -> dict[Tensor, Labels]:
     """For each output that has them, the names of the positions along its last axis."""
-    wanted = {t: about.axis_labels for t, about in read_metadata(model).tensors.items()}
+    wanted = {t: about.axis_labels for t, about in read_metadata(model).outputs.items()}
     files = read_packed_labels(model, filter(None, wanted.values()), limits)
     return {tensor: files[name] for tensor, name in wanted.items() if name}
 

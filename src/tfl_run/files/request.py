@@ -85,9 +85,9 @@ class Request:
 
     @cached_property
     def metadata(self) -> "TensorMetadata":
-        from tfl_run.schema.metadata import read_metadata
+        from tfl_run.schema.metadata import TensorMetadata, read_metadata
 
-        return read_metadata(self.model).about(self.tensor)
+        return read_metadata(self.model).inputs.get(self.tensor, TensorMetadata())
 
     def named_inputs(self, keys: Collection[str]) -> dict[str, str]:
         """Those of a file's keys that name an input, by that input."""

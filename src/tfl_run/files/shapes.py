@@ -62,7 +62,7 @@ def shape_for_count(count: int, tensor: Tensor) -> Shape | None:
 def check_layout(shape: Shape, name: str, tensor: Tensor) -> None:
     """Channels on the wrong axis can pass through a model and give nonsense, so stop them here."""
     wanted = pattern(tensor)
-    if len(shape) != 4 or len(wanted) != 4 or matches(shape[1:], wanted[1:]):
+    if not len(shape) == len(wanted) == 4 or matches(shape[1:], wanted[1:]):
         return
     for own, other, expected, found, order in (
         (3, 1, "NHWC", "NCHW", (0, 2, 3, 1)),

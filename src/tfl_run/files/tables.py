@@ -6,12 +6,12 @@ input's type and shape, and if two still disagree the file is refused as ambiguo
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from itertools import chain, islice, takewhile
+from itertools import chain, islice
 from typing import Any
 
 from tfl_run.errors import InvalidInput
 from tfl_run.files.dialect import MARKS, SEPARATORS, Dialect, Number
+from tfl_run.files.grid import Grid, Line, Row
 from tfl_run.files.json_input import nested
 from tfl_run.files.real import is_quantized
 from tfl_run.files.request import Item, Request
@@ -19,44 +19,7 @@ from tfl_run.files.shapes import FREE, matches, pattern, shape_for_count, takes
 from tfl_run.files.text import as_windows_text
 from tfl_run.schema.model import Tensor
 
-Line = tuple[int, str]
-Row = tuple[int, list[Number]]  # with its line number
-
 _LINES_SAMPLED = 100
-_MOST_HEADINGS = 10
-
-
-class _BadCell(InvalidInput):
-    def __init__(self, line: int, column: int, cell: str) -> None:
-        what = f"'{cell[:40]}' is not a number" if cell else "the cell is empty"
-        super().__init__(f"line {line}, column {column + 1}: {what}")
-        self.reached = line, column
-
-
-@dataclass
-class _Table:
-    """The first lines, as one dialect reads them."""
-
-    dialect: Dialect
-    headings: list[Line]
-    margin: int
-    """Columns on the left that are empty or number the rows."""
-    lines: list[Line]
-
-    def __post_init__(self) -> None:
-        self.rows = list(self.read(self.lines))
-        self.cells = [self.dialect.cells(text)[self.margin :] for _, text in self.lines]
-        self.header = self.dialect.cells(self.headings[-1][1]) if self.headings else []
-        self.header = self.header[self.margin :]
-
-    def read(self, lines: Iterable[Line]) -> Iterator[Row]:
-        for number, text in lines:
-            cells = self.dialect.cells(text)[self.margin :]
-            row: list[Any] = list(map(self.dialect.number, cells))
-            if None in row:
-                column = row.index(None)
-                raise _BadCell(number, self.margin + column, cells[column])
-            yield number, row
 
 
 def read_table(text: Iterable[str], request: Request) -> Iterator[Item]:
@@ -70,9 +33,7 @@ def read_table(text: Iterable[str], request: Request) -> Iterator[Item]:
     if named:
         yield from _by_column(rows, table.header, request)
         return
-    if table.headings:
-        skipped = ", ".join(f"line {n} ('{line.strip()[:30]}')" for n, line in table.headings)
-        request.note(f"skipped as headings: {skipped}")
+    _report_skipped(table, request)
     if not request.reading.each:
         yield Item({request.name: _shaped(list(rows), request)})
         return
@@ -87,83 +48,83 @@ def read_table(text: Iterable[str], request: Request) -> Iterator[Item]:
 def _filled(text: Iterable[str]) -> Iterator[Line]:
     for number, line in enumerate(text, 1):
         line = as_windows_text(line)
-        if line.lstrip().startswith(("//", "# ", "#\n")) or line.startswith("##"):
+        if line.lstrip().startswith(("//", "# ", "#\n", "##", "```")):
             continue
         line = line.partition(" # ")[0]
         if line.strip(' \t\n\xa0,;|"[]{}'):
             yield number, line
 
 
-def _readings(sample: list[Line], request: Request) -> list[_Table]:
+def _readings(sample: list[Line], request: Request) -> list[Grid]:
+    """Those that read every line, the customary ones first."""
     decimal = request.reading.decimal
-    tables, failures = [], []
-    for separator in SEPARATORS:
-        if separator != " " and not any(separator in text for _, text in sample[-2:]):
-            continue
-        for mark in MARKS[decimal] if decimal else MARKS.values():
-            if decimal == "comma" and separator == "," and '"' not in sample[-1][1]:
-                continue
-            try:
-                tables.append(_table(Dialect(separator, mark), sample))
-            except _BadCell as failure:
-                failures.append(failure)
-    if not tables:
-        raise InvalidInput(str(max(failures, key=lambda failure: failure.reached)))
-    # No dialect may pass off as a heading a line that another one reads, even in part.
-    fewest = min(len(table.headings) for table in tables)
-    return [table for table in tables if len(table.headings) == fewest]
+    dialects = [
+        Dialect(separator, mark)
+        for separator in SEPARATORS
+        if separator == " " or any(separator in text for _, text in sample[-2:])
+        for mark in (MARKS[decimal] if decimal else MARKS.values())
+        if separator != mark or any('"' in text for _, text in sample)
+    ]
+    dialects.sort(key=lambda dialect: not dialect.is_customary)
+    grids = [Grid(dialect, sample) for dialect in dialects]
+    # No dialect may pass off as a heading a line in which a better one finds numbers.
+    best = max(grids, key=Grid.numbers_found)
+    sound = [g for g in grids if not g.failure and len(g.headings) <= len(best.headings)]
+    if sound:
+        return sound
+    # Columns of names or remarks are skipped, if what is left is just what the model takes.
+    lenient = Grid(best.dialect, sample, skip_words=True)
+    if lenient.rows and (
+        request.named_inputs(lenient.header) or len(lenient.rows[0][1]) == _row_size(request.tensor)
+    ):
+        return [lenient]
+    assert best.failure
+    raise best.failure
 
 
-def _table(dialect: Dialect, sample: list[Line]) -> _Table:
-    rows = [dialect.cells(text) for _, text in sample]
-    width = len(rows[-1])
-    candidates = rows[: min(_MOST_HEADINGS, len(rows) - 1)]
-    count = len(list(takewhile(lambda cells: _is_heading(cells, width, dialect), candidates)))
-    if count + 1 < len(rows) and _numbers_the_columns(rows[count], rows[count + 1]):
-        count += 1
-    margin = min(len(list(takewhile(lambda cell: not cell, cells))) for cells in rows[count:])
-    if count and len(rows[count - 1]) == width > margin + 1 and not rows[count - 1][margin]:
-        margin += 1  # pandas and R leave the heading of their index column empty
-    return _Table(dialect, sample[:count], margin, sample[count:])
+def _report_skipped(grid: Grid, request: Request) -> None:
+    """What looks like a heading or a margin may be a first value that went wrong."""
+    tensor, widths = request.tensor, [len(row) for _, row in grid.rows]
+    fits = _is_sample(sum(widths), tensor) or widths[0] == _row_size(tensor)
+    if grid.margin and len(widths) == 1 and not grid.headings and widths[0] != _row_size(tensor):
+        raise InvalidInput(f"line {grid.lines[0][0]}, column 1: the cell is empty")
+    if not fits and (grid.headings or grid.margin):
+        lacks_one = sum(widths) + 1 == math.prod(tensor.shape) or widths[0] + 1 == _row_size(tensor)
+        if lacks_one:
+            raise InvalidInput(
+                f"it has {len(widths)} row(s) of {widths[0]} from line {grid.lines[0][0]} on, but "
+                f"{takes(request.name, tensor)}; is a value or a column missing?"
+            )
+    if grid.headings:
+        skipped = ", ".join(f"line {n} ('{line.strip()[:30]}')" for n, line in grid.headings)
+        request.note(f"skipped as headings: {skipped}")
+    if grid.skipped:
+        columns = ", ".join(str(column + 1) for column in sorted(grid.skipped))
+        request.note(f"skipped column {columns}, as names or numbers of the rows")
 
 
-def _is_heading(cells: list[str], width: int, dialect: Dialect) -> bool:
-    """A first row with a typing error in it is still a row, and so an error."""
-    words = [word for cell in cells for word in cell.replace(";", " ").split()]
-    if not any(c.isalpha() for word in words if dialect.number(word) is None for c in word):
-        return False
-    starts = [cell.lstrip("+-.")[:1].isdigit() for cell in cells if cell]
-    if len(cells) == width and width > 1:
-        return 2 * sum(starts) < len(starts) and all(dialect.number(c) is None for c in cells)
-    digits_first = sum(word.lstrip("+-.")[:1].isdigit() for word in words)
-    return not starts[0] or 2 * digits_first <= len(words)
+def _row_size(tensor: Tensor) -> int:
+    return math.prod(tensor.shape[len(tensor.shape) > 1 :])
 
 
-def _numbers_the_columns(cells: list[str], below: list[str]) -> bool:
-    """pandas heads unnamed columns 0, 1, 2..."""
-    has_index = not cells[0]
-    if cells[has_index:] != [str(column) for column in range(len(below) - has_index)]:
-        return False
-    return has_index or (len(cells) > 2 and not any(c.lstrip("-").isdigit() for c in below))
-
-
-def _choose(tables: list[_Table], request: Request, is_whole_file: bool) -> _Table:
+def _choose(tables: list[Grid], request: Request, is_whole_file: bool) -> Grid:
     tensor = request.tensor if len(request.candidates) == 1 else None
 
-    def is_ordinary(table: _Table) -> bool:
-        cells = chain.from_iterable(table.cells)
-        return table.dialect.is_customary or not any(map(table.dialect.groups_thousands, cells))
+    def is_ordinary(table: Grid) -> bool:
+        return table.dialect.is_customary or not any(
+            map(table.dialect.groups_thousands, table.cells)
+        )
 
-    def suits_header(table: _Table) -> bool:
+    def suits_header(table: Grid) -> bool:
         return len(table.header) == len(table.rows[0][1]) > 1
 
-    def suits_type(table: _Table) -> bool:
+    def suits_type(table: Grid) -> bool:
         takes_integers = tensor is not None and tensor.type.dtype.kind in "biu"
         if not takes_integers or (tensor and is_quantized(tensor) and request.reading.quantize):
             return True
         return all(isinstance(value, int) for _, row in table.rows for value in row)
 
-    def suits_shape(table: _Table) -> bool:
+    def suits_shape(table: Grid) -> bool:
         widths = [len(row) for _, row in table.rows]
         if tensor is None:
             return True
@@ -173,11 +134,11 @@ def _choose(tables: list[_Table], request: Request, is_whole_file: bool) -> _Tab
             return True
         return _is_sample(sum(widths), tensor) if is_whole_file else len(set(widths)) == 1
 
-    tests: tuple[Callable[[_Table], bool], ...] = is_ordinary, suits_header, suits_shape, suits_type
+    tests: tuple[Callable[[Grid], bool], ...] = is_ordinary, suits_header, suits_shape, suits_type
     for test in tests:
         tables = list(filter(test, tables)) or tables
     first = tables[0]
-    for other in tables[1:]:
+    for other in (table for table in tables if table.dialect.mark != first.dialect.mark):
         for (number, text), (_, one), (_, two) in zip(first.lines, first.rows, other.rows):
             if str(one) != str(two) and suits_shape(first):  # as text, since NaN is not NaN
                 raise InvalidInput(
@@ -193,7 +154,7 @@ def _is_sample(count: int, tensor: Tensor) -> bool:
 
 def _is_batch(width: int, height: int, tensor: Tensor, *, as_declared: bool = False) -> bool:
     """Whether each row is one sample."""
-    if len(tensor.shape) < 2 or width != math.prod(tensor.shape[1:]):
+    if len(tensor.shape) < 2 or width != _row_size(tensor):
         return False
     return not as_declared or pattern(tensor)[0] in (FREE, height)
 

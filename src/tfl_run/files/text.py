@@ -4,6 +4,7 @@ import codecs
 import io
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import IO
 
 from tfl_run.errors import InvalidInput
@@ -29,8 +30,8 @@ def encoding_of(head: bytes) -> str:
     return "utf-16-be" if re.match(rb"(\0[\t-~]){4}", head) else "utf-8"
 
 
-def is_text(head: bytes, *, strictly: bool = False) -> bool:
-    """Whether a file that has no telling name is text. Not `strictly`, any code page counts."""
+def is_text(head: bytes) -> bool:
+    """Whether a file that has no telling name could be text, in any code page."""
     encoding = next((name for mark, name in _MARKS if head.startswith(mark)), "utf-8")
     try:
         text = codecs.getincrementaldecoder(encoding)("surrogateescape").decode(head)
@@ -38,7 +39,7 @@ def is_text(head: bytes, *, strictly: bool = False) -> bool:
         return False
     if encoding != "utf-8":  # raw samples can start like a mark: -257 is ff fe
         return sum(map(str.isascii, text)) > len(text) / 2 and not _CONTROLS.search(text)
-    return not _CONTROLS.search(text) and not (strictly and _UNDECODED.search(text))
+    return not _CONTROLS.search(text)
 
 
 def read_lines(file: IO[bytes], head: bytes) -> Iterator[str]:
@@ -51,8 +52,8 @@ def read_lines(file: IO[bytes], head: bytes) -> Iterator[str]:
     except UnicodeError as error:
         raise InvalidInput(f"it starts as {encoding.upper()} text but does not go on so") from error
     finally:
-        if not file.closed:
-            text.detach()  # the file is its opener's to close
+        with suppress(ValueError):  # its opener may have closed it already
+            text.detach()  # or else the wrapper would
 
 
 def as_windows_text(line: str) -> str:
@@ -77,11 +78,11 @@ def read_strings(lines: Iterable[str], request: Request) -> Iterator[Item]:
     """The whole text as one string or, with --each, every line that is not blank."""
     lines = require_unicode(lines)
     if not request.reading.each:
-        yield Item({request.name: "".join(lines).strip("\n")})
+        yield Item({request.name: "".join(lines).lstrip("\n").rstrip()})
         return
     for number, line in enumerate(lines, 1):
         if line.strip():
-            yield Item({request.name: line.removesuffix("\n")}, f"line {number}")
+            yield Item({request.name: line.rstrip()}, f"line {number}")
 
 
 def read_string_column(lines: Iterable[str], request: Request, suffix: str) -> Iterator[Item]:

@@ -42,10 +42,8 @@ class Metadata:
     version: str = ""
     author: str = ""
     license: str = ""
-    tensors: dict[Tensor, TensorMetadata] = field(default_factory=dict)
-
-    def about(self, tensor: Tensor) -> TensorMetadata:
-        return self.tensors.get(tensor, TensorMetadata())
+    inputs: dict[Tensor, TensorMetadata] = field(default_factory=dict)
+    outputs: dict[Tensor, TensorMetadata] = field(default_factory=dict)
 
 
 def read_metadata(model: Model) -> Metadata:
@@ -54,12 +52,12 @@ def read_metadata(model: Model) -> Metadata:
         return Metadata()
     try:
         root = Source(model.metadata[_KEY]).root()
-        tensors: dict[Tensor, TensorMetadata] = {}
-        for subgraph, table in zip(model.subgraphs, root.tables(3)):
-            tensors |= _ports(subgraph, subgraph.outputs, table.tables(3))
-            tensors |= _ports(subgraph, subgraph.inputs, table.tables(2))
         name, description, version, author, license = map(root.text, (0, 1, 2, 4, 5))
-        return Metadata(name, description, version, author, license, tensors)
+        found = Metadata(name, description, version, author, license)
+        for subgraph, table in zip(model.subgraphs, root.tables(3)):
+            found.inputs.update(_ports(subgraph, subgraph.inputs, table.tables(2)))
+            found.outputs.update(_ports(subgraph, subgraph.outputs, table.tables(3)))
+        return found
     except InvalidModel as error:
         raise InvalidModel("the model's metadata is damaged") from error
 
