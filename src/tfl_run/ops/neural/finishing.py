@@ -102,7 +102,8 @@ class _PerChannel:
 def record_clamp(recorder: Recorder, y: Array, low: float, high: float) -> None:
     """Clamp a flat array in place. `maximum` is the quicker call, but only between arrays."""
     if low == 0 and high == np.inf:
-        recorder.call(np.maximum, y, recorder.zeros(y.size, y.dtype), out=y)
+        zeros, maximum = recorder.zeros(y.size, y.dtype), np.maximum
+        recorder.calls.append(lambda: maximum(y, zeros, out=y))  # `partial` is slow with keywords
     elif low > -np.inf:
         recorder.call(y.clip, np.array(low, y.dtype), np.array(high, y.dtype), y)
 

@@ -15,12 +15,12 @@ from tfl_run.ops.neural.tape import Recorder
 from tfl_run.ops.node import Node
 
 # The sizes of blocks, in values. They keep a block's arrays within a second-level cache.
-_SUMS_IN_BLOCK = 24576
+_SUMS_IN_BLOCK = 40960
 _INPUTS_IN_BLOCK = 65536
 _FEWEST_ROWS = 256  # BLAS packs the weights anew for each product, which takes rows to pay for
 _MOST_INPUTS = 2**21
 
-_SMALL_PRODUCT = 4096  # up to here `dot` is the quicker call, although it clears its result first
+_SMALL_PRODUCT = 16384  # up to here `dot` is the quicker call, although it clears its result first
 _EINSUM_RUN = 1024  # the length of axis at which `einsum` nears its full speed
 
 
