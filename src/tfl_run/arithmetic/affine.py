@@ -1,10 +1,9 @@
-"""Between real values and their quantised form: real = (stored - zero_point) * scale."""
+"""From quantised values to real ones: real = (stored - zero_point) * scale."""
 
 from typing import Any
 
 import numpy as np
 
-from tfl_run.arithmetic.rounding import round_half_away, saturating_cast
 from tfl_run.arrays import Array
 
 
@@ -19,9 +18,3 @@ def dequantize(stored: Array, scale: Any, zero_point: Any) -> Array:
     """float32 values. The product is formed in float64 and then narrowed."""
     steps = np.subtract(stored, zero_point, dtype=np.float64)
     return np.asarray(steps * np.asarray(scale, np.float64)).astype(np.float32)
-
-
-def quantize(real: Array, scale: Any, zero_point: Any, dtype: Any) -> Array:
-    """Divide in float32, round ties away from zero, and saturate."""
-    steps = round_half_away(np.divide(real, np.asarray(scale, np.float32), dtype=np.float32))
-    return saturating_cast(np.add(steps, zero_point, dtype=np.float64), dtype)

@@ -92,7 +92,7 @@ def test_range_that_never_ends(values):
 
 def test_bad_operands():
     assert_refused(r"'t0' is \[2, -1\]", "FILL", [ints(2, -1), const(np.float32(0))])
-    assert_refused("must hold a single value", "FILL", [ints(2), X])
+    assert_refused("must hold exactly one value", "FILL", [ints(2), X])
     assert_refused("over the limit", "TILE", [X, ints(2**20, 2**20)])
     assert_refused(r"does not stretch to the shape \[1, 3\]", "BROADCAST_TO", [X, ints(1, 3)])
     assert_refused(r"it must be \[2\]", "MATRIX_SET_DIAG", [X, X])

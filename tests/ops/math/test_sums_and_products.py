@@ -111,7 +111,7 @@ def test_float_division_by_zero_stays_finite():
 
 def test_shapes_that_do_not_broadcast():
     case = one_op("ADD", [fed(np.zeros((2, 3), "f4")), fed(np.zeros(2, "f4"))], [out(FLOAT32)])
-    with pytest.raises(KernelError, match=r"'t1' has shape \[2\], which does not broadcast"):
+    with pytest.raises(KernelError, match=r"\[2\] of 't1' do not broadcast"):
         run(case)
 
 

@@ -11,12 +11,11 @@ from tfl_run.ops.array.operands import (
     filled,
     integer,
     moved,
-    require_single,
     resize_or_finish,
     sizes,
     zero,
 )
-from tfl_run.ops.array.shapes import broadcast
+from tfl_run.ops.checks import broadcast, require_single
 from tfl_run.ops.indexing import resolve_axis
 from tfl_run.ops.kernel import Kernel, builtin
 from tfl_run.ops.node import Node

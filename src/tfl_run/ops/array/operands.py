@@ -6,6 +6,7 @@ import numpy as np
 
 from tfl_run.arrays import Array
 from tfl_run.errors import InvalidModel, KernelError
+from tfl_run.ops.checks import require_single
 from tfl_run.ops.node import Node, TensorSpec
 from tfl_run.schema.reader import MAX_RANK
 from tfl_run.schema.types import BOOL, INT8, INT16, INT32, INT64
@@ -72,12 +73,6 @@ def margins(node: Node, position: int, axes: int) -> list[tuple[int, int]]:
     if any(min(pair) < 0 for pair in pairs):
         raise KernelError(f"{spec} is {pairs}, but none may be below 0")
     return [(before, after) for before, after in pairs]
-
-
-def require_single(spec: TensorSpec) -> TensorSpec:
-    if spec.size != 1:
-        raise KernelError(f"{spec} has shape {list(spec.shape)}; it must hold a single value")
-    return spec
 
 
 def integer(node: Node, position: int) -> int:

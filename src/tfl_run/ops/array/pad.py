@@ -14,10 +14,10 @@ from tfl_run.ops.array.operands import (
     margins,
     moved,
     require_same_scaling,
-    require_single,
     sizes,
     zero,
 )
+from tfl_run.ops.checks import require_single
 from tfl_run.ops.kernel import Kernel, builtin
 from tfl_run.ops.node import Node, TensorSpec
 from tfl_run.schema.options import Options

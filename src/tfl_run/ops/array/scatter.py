@@ -15,9 +15,9 @@ from tfl_run.ops.array.operands import (
     integer,
     moved,
     replaced,
-    require_single,
     sizes,
 )
+from tfl_run.ops.checks import require_single
 from tfl_run.ops.indexing import check_indices
 from tfl_run.ops.kernel import Kernel, builtin
 from tfl_run.ops.node import Node

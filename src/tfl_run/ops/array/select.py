@@ -4,7 +4,7 @@ import numpy as np
 
 from tfl_run.arrays import Array, Shape
 from tfl_run.ops.array.operands import RANK_1_OR_MORE, moved
-from tfl_run.ops.array.shapes import broadcast
+from tfl_run.ops.checks import broadcast_shape
 from tfl_run.ops.kernel import Kernel, builtin
 from tfl_run.ops.node import Node, TensorSpec
 from tfl_run.schema.types import BOOL, FLOAT32, INT8, INT32, INT64, UINT8, UINT32
@@ -25,7 +25,7 @@ class SelectV2(Kernel):
 
     def align(self, *operands: TensorSpec) -> Shape:
         """The output's shape."""
-        return broadcast({spec: spec.shape for spec in operands})
+        return broadcast_shape(operands)
 
     def invoke(self, condition: Array, x: Array, y: Array) -> Array:
         return np.where(condition.reshape(self.condition_shape), x, y).reshape(self.shape)

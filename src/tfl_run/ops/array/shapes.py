@@ -1,14 +1,12 @@
 """Operators whose values are shapes. Giving them in `prepare` keeps what follows static."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from tfl_run.arrays import Shape
 from tfl_run.errors import KernelError
 from tfl_run.ops.array.operands import moved, sizes
+from tfl_run.ops.checks import broadcast
 from tfl_run.ops.kernel import Kernel, builtin
-from tfl_run.ops.node import Node, TensorSpec
+from tfl_run.ops.node import Node
 from tfl_run.schema.types import INT32, INT64
 
 
@@ -35,15 +33,3 @@ class BroadcastArgs(Kernel):
         node.resize_output(0, [max(first.size, node.inputs[1].require(type=first.type).size)])
         shape = broadcast({spec: sizes(node, i) for i, spec in enumerate(node.inputs)})
         node.set_output(0, np.array(shape, first.dtype))
-
-
-def broadcast(shapes: dict[TensorSpec, Sequence[int]]) -> Shape:
-    """The shape that all of these, each named by its tensor, stretch to."""
-    result = []
-    for place in range(-max(map(len, shapes.values())), 0):
-        lengths = {shape[place] for shape in shapes.values() if len(shape) >= -place} - {1}
-        if len(lengths) > 1:
-            listed = " and ".join(f"{list(shape)} of {spec}" for spec, shape in shapes.items())
-            raise KernelError(f"the shapes {listed} do not broadcast together")
-        result.append(max(lengths, default=1))
-    return tuple(result)

@@ -7,7 +7,7 @@ import numpy as np
 
 from tfl_run.arrays import Array, Shape, read_only
 from tfl_run.errors import InvalidModel, KernelError, UnsupportedOp
-from tfl_run.ops.control.checks import require_single, stored
+from tfl_run.ops.checks import require_single, stored
 from tfl_run.ops.kernel import Kernel, builtin
 from tfl_run.ops.node import Call, Node, Subroutine, TensorSpec
 from tfl_run.schema.model import Subgraph

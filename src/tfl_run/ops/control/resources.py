@@ -11,7 +11,7 @@ import numpy as np
 
 from tfl_run.arrays import Array, string_array
 from tfl_run.errors import KernelError, UnsupportedOp
-from tfl_run.ops.control.checks import require_single, stored
+from tfl_run.ops.checks import require_single, stored
 from tfl_run.ops.kernel import Kernel, builtin
 from tfl_run.ops.node import Call, Node
 from tfl_run.schema.options import Options

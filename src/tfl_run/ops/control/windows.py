@@ -7,8 +7,8 @@ from numpy.lib.stride_tricks import as_strided
 
 from tfl_run.arrays import Array, Shape
 from tfl_run.errors import InvalidModel, UnsupportedOp
+from tfl_run.ops.checks import require_single
 from tfl_run.ops.control.bodies import COMBINERS, combiner
-from tfl_run.ops.control.checks import require_single
 from tfl_run.ops.kernel import Kernel, builtin
 from tfl_run.ops.node import Node, TensorSpec
 from tfl_run.schema.options import Options

@@ -9,7 +9,7 @@ import numpy as np
 
 from tfl_run.arrays import Array, Shape
 from tfl_run.errors import KernelError
-from tfl_run.ops.control.checks import stored
+from tfl_run.ops.checks import stored
 from tfl_run.ops.indexing import check_indices
 from tfl_run.ops.kernel import Kernel, custom
 from tfl_run.ops.node import Call, Node, TensorSpec

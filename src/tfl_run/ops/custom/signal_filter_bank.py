@@ -7,7 +7,7 @@ import numpy as np
 
 from tfl_run.arrays import Array
 from tfl_run.errors import KernelError
-from tfl_run.ops.control.checks import require_single, stored
+from tfl_run.ops.checks import require_single, stored
 from tfl_run.ops.kernel import Kernel, custom
 from tfl_run.ops.node import Call, Node
 from tfl_run.schema.options import Options

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import zip_longest
 from typing import ClassVar
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from tfl_run.arithmetic.narrow_floats import round_to_bfloat16
 from tfl_run.arrays import Array, Shape
 from tfl_run.errors import KernelError, UnsupportedOp
+from tfl_run.ops.checks import broadcast_shape
 from tfl_run.ops.kernel import Kernel, builtin
 from tfl_run.ops.math.tabulation import Function, tabulate
 from tfl_run.ops.node import Node, TensorSpec
@@ -86,20 +86,6 @@ def require_alike(first: TensorSpec, *others: TensorSpec) -> None:
     for other in others:
         if other.type != first.type:
             raise UnsupportedOp(f"{other} is {other.type}; it must be {first.type}, like {first}")
-
-
-def broadcast_shape(inputs: Sequence[TensorSpec]) -> Shape:
-    shape = inputs[0].shape
-    for x in inputs[1:]:
-        if x.shape == shape:
-            continue
-        pairs = list(zip_longest(shape[::-1], x.shape[::-1], fillvalue=1))
-        if any(a != b and a != 1 and b != 1 for a, b in pairs):
-            raise KernelError(
-                f"{x} has shape {list(x.shape)}, which does not broadcast with {list(shape)}"
-            )
-        shape = tuple(b if a == 1 else a for a, b in reversed(pairs))
-    return shape
 
 
 def refusing(

@@ -8,11 +8,11 @@ from tfl_run.arithmetic.fixed_point import rounding_shift, wide
 from tfl_run.arithmetic.rounding import clamp, round_half_away
 from tfl_run.arrays import Array
 from tfl_run.errors import InvalidModel, KernelError
+from tfl_run.ops.checks import broadcast_shape
 from tfl_run.ops.kernel import builtin
 from tfl_run.ops.math.elementwise import (
     QUANTIZED,
     Elementwise,
-    broadcast_shape,
     require_alike,
     single,
 )

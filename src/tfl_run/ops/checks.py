@@ -1,5 +1,6 @@
-"""Checks that the operators of this group share."""
+"""Checks on operands and state that several groups of operators make."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,25 @@ def require_single(spec: TensorSpec) -> TensorSpec:
     if spec.size != 1:
         raise KernelError(f"{spec} has shape {list(spec.shape)}; it must hold exactly one value")
     return spec
+
+
+def broadcast(shapes: Mapping[TensorSpec, Sequence[int]]) -> Shape:
+    """The shape that all of these, each named by its tensor, stretch to."""
+    distinct = set(map(tuple, shapes.values()))
+    if len(distinct) == 1:
+        return distinct.pop()
+    result = []
+    for place in range(-max(map(len, distinct)), 0):
+        lengths = {shape[place] for shape in distinct if len(shape) >= -place} - {1}
+        if len(lengths) > 1:
+            listed = " and ".join(f"{list(shape)} of {spec}" for spec, shape in shapes.items())
+            raise KernelError(f"the shapes {listed} do not broadcast together")
+        result.append(max(lengths, default=1))
+    return tuple(result)
+
+
+def broadcast_shape(inputs: Sequence[TensorSpec]) -> Shape:
+    return broadcast({spec: spec.shape for spec in inputs})
 
 
 def stored(call: Call, key: str, dtype: np.dtype[Any], shape: Shape | None = None) -> Array | None:
