@@ -1,0 +1,84 @@
+"""From LLVM IR to the addresses of native functions. The only user of llvmlite."""
+
+import hashlib
+import threading
+from collections.abc import Iterable
+from functools import cache, lru_cache
+from typing import Any
+
+import llvmlite
+from llvmlite import binding as llvm
+
+from tfl_run.jit import cache as disk
+from tfl_run.jit.target import Target
+from tfl_run.version import __version__
+
+_LOCK = threading.Lock()  # a target machine compiles one module at a time
+
+
+@cache
+def host_features() -> frozenset[str]:
+    try:
+        return frozenset(name for name, is_on in llvm.get_host_cpu_features().items() if is_on)
+    except RuntimeError:  # LLVM cannot tell on some systems
+        return frozenset()
+
+
+class Library:
+    """Functions in executable memory, which is freed with this object."""
+
+    def __init__(self, sources: Iterable[str], target: Target) -> None:
+        with _LOCK:
+            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(target))
+            keys = {source: _key(source, target) for source in dict.fromkeys(sources)}
+            for source, key in keys.items():
+                self._engine.add_object_file(
+                    llvm.ObjectFileRef.from_data(_object_code(source, key, target))
+                )
+            self._engine.finalize_object()
+            self.addresses: dict[str, int] = {
+                source: self._engine.get_function_address(f"f{key}") for source, key in keys.items()
+            }
+
+
+def assembly(source: str, target: Target) -> str:
+    """For people and tests to read."""
+    return str(_machine(target).emit_assembly(_module(source)))
+
+
+def _key(source: str, target: Target) -> str:
+    parts = (__version__, llvmlite.__version__, llvm.llvm_version_info, _triple(), target.features)
+    return hashlib.sha256(f"{parts}\n{source}".encode()).hexdigest()[:40]
+
+
+@lru_cache(256)
+def _object_code(source: str, key: str, target: Target) -> bytes:
+    code = disk.load(key)
+    if code is None:
+        module = _module(source.replace("@function(", f"@f{key}("))
+        code = bytes(_compiling_machine(target).emit_object(module))
+        disk.store(key, code)
+    return code
+
+
+def _module(source: str) -> Any:
+    # A context of its own, since the global one would keep every type and constant for good.
+    module = llvm.parse_assembly(f'target triple = "{_triple()}"\n{source}', llvm.create_context())
+    module.verify()
+    return module
+
+
+@cache
+def _triple() -> str:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return str(llvm.get_process_triple())
+
+
+def _machine(target: Target) -> Any:
+    """The CPU is left generic, so that the code depends on the target's features alone."""
+    features = ",".join(f"+{feature}" for feature in target.features)
+    return llvm.Target.from_triple(_triple()).create_target_machine("", features, opt=2, jit=True)
+
+
+_compiling_machine = cache(_machine)  # an engine owns its machine, so it cannot share this one

@@ -1,0 +1,118 @@
+"""The native loop that works through a run's calls, on one thread or on several.
+
+The tasks of all calls are numbered in order. A thread claims the next number, waits until the calls
+before that task's own are finished, and does it. So no thread waits for one that has yet to start,
+and one that comes too late finds nothing left and touches nothing but the counters.
+"""
+
+import ctypes
+import os
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache
+from typing import TypeAlias
+
+from tfl_run.jit.compiler import Library
+from tfl_run.jit.target import TARGETS
+
+Drive: TypeAlias = Callable[[int, int, int, object], None]
+"""Takes the schedule, the addresses, this thread's scratch space, and `Counters` or None."""
+
+Counters = ctypes.c_int64 * 32
+"""Tasks claimed, at 0, and tasks finished, at 16: on cache lines of their own."""
+
+# A schedule is int64: the number of tasks, the address of a function that gives way to other
+# threads, then for each call its function, its buffers, its first task and the end of its tasks.
+_SOURCE = """
+define void @function(ptr %schedule, ptr %addresses, ptr %scratch, ptr %shared) nounwind {
+entry:
+  %own = alloca [32 x i64]
+  store i64 0, ptr %own
+  %own.finished = getelementptr i64, ptr %own, i64 16
+  store i64 0, ptr %own.finished
+  %alone = icmp eq ptr %shared, null
+  %claimed = select i1 %alone, ptr %own, ptr %shared
+  %finished = getelementptr i64, ptr %claimed, i64 16
+  %total = load i64, ptr %schedule
+  %give_way.at = getelementptr i64, ptr %schedule, i64 1
+  %calls = getelementptr i64, ptr %schedule, i64 2
+  br label %claim
+claim:
+  %latest = phi ptr [%calls, %entry], [%call, %work]
+  %task = atomicrmw add ptr %claimed, i64 1 monotonic
+  %is_task = icmp slt i64 %task, %total
+  br i1 %is_task, label %find, label %wait
+find:
+  %candidate = phi ptr [%latest, %claim], [%next, %find]
+  %first.at = getelementptr i64, ptr %candidate, i64 2
+  %end.at = getelementptr i64, ptr %candidate, i64 3
+  %next = getelementptr i64, ptr %candidate, i64 4
+  %first = load i64, ptr %first.at
+  %end = load i64, ptr %end.at
+  %is_found = icmp slt i64 %task, %end
+  br i1 %is_found, label %wait, label %find
+wait:
+  %call = phi ptr [null, %claim], [%candidate, %find]
+  %awaited = phi i64 [%total, %claim], [%first, %find]
+  br label %look
+look:
+  %looks = phi i64 [0, %wait], [%more, %spin], [%looks, %rest]
+  %done = load atomic i64, ptr %finished acquire, align 8
+  %is_early = icmp slt i64 %done, %awaited
+  br i1 %is_early, label %spin, label %ready
+spin:
+  %more = add i64 %looks, 1
+  %is_patient = icmp slt i64 %looks, 300000
+  br i1 %is_patient, label %look, label %rest
+rest:
+  %give_way = load ptr, ptr %give_way.at
+  call i32 %give_way()
+  br label %look
+ready:
+  br i1 %is_task, label %work, label %exit
+work:
+  %kernel = load ptr, ptr %call
+  %buffers.at = getelementptr i64, ptr %call, i64 1
+  %buffers = load ptr, ptr %buffers.at
+  %number = sub i64 %task, %awaited
+  call void %kernel(ptr %addresses, ptr %buffers, i64 %number, ptr %scratch)
+  atomicrmw add ptr %finished, i64 1 release
+  br label %claim
+exit:
+  ret void
+}
+"""
+
+
+@cache
+def driver() -> Drive:
+    """It returns when all tasks are finished. ctypes releases the GIL meanwhile."""
+    library = Library([_SOURCE], TARGETS[-1])
+    drive = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)(library.addresses[_SOURCE])
+    vars(drive)["library"] = library  # the code must live as long as the function
+    return drive
+
+
+@cache
+def give_way_address() -> int:
+    """A wait of more than about 0.1 ms suggests that the awaited thread has lost its core."""
+    if sys.platform == "win32":
+        function = ctypes.windll.kernel32.SwitchToThread
+    else:
+        function = ctypes.CDLL(None).sched_yield
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+def ask_for_help(work: Callable[[int], None], threads: int) -> None:
+    """Have other threads call `work` with the numbers from 1 to `threads` - 1, if they can."""
+    with suppress(RuntimeError):  # no thread could start, or Python is shutting down
+        for number in range(1, threads):
+            _helpers(os.getpid(), threads - 1).submit(work, number)
+
+
+@cache
+def _helpers(process: int, count: int) -> ThreadPoolExecutor:
+    """By process, since threads do not survive a fork."""
+    return ThreadPoolExecutor(count, "tfl-run")
