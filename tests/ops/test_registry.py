@@ -1,6 +1,7 @@
 import importlib
 import os
 import pkgutil
+import runpy
 import subprocess
 import sys
 
@@ -9,9 +10,13 @@ import pytest
 
 import tfl_run
 from support.command import TEXT_MODEL
+from support.differential import differential_tests
 from support.models import fed, model_bytes, one_op, out
+from support.oracle import Refused, litert
+from support.shared import ROOT
 from tfl_run.ops.kernel import declarations
 from tfl_run.ops.registry import SHIPPED_MODULES
+from tfl_run.schema import generated
 from tfl_run.schema.builder import SubgraphBuilder
 from tfl_run.schema.options import Options
 from tfl_run.schema.types import FLOAT32
@@ -129,3 +134,27 @@ def test_the_catalogues_match_the_modules():
                 declared.setdefault(registration.name, set()).add(found.name)
     assert declared.keys() == SHIPPED_MODULES.keys()
     assert [name for name, module in SHIPPED_MODULES.items() if module not in declared[name]] == []
+
+
+def test_the_page_of_operators_is_current():
+    generator = runpy.run_path(str(ROOT / "docs/generate_operators.py"))
+    assert generator["PAGE"].read_text(encoding="utf-8") == generator["page"]()
+
+
+def test_we_have_exactly_the_builtins_that_litert_registers():
+    def is_registered(name):
+        version = 2 if name == "BROADCAST_TO" else 1  # LiteRT lacks its version 1
+        try:
+            litert(one_op(name, [], [], version=version).content, [[]], "optimized")
+        except Refused as refusal:
+            return "Didn't find op for builtin opcode" not in str(refusal)
+        return True
+
+    names = set(generated.enum_values("BuiltinOperator")) - {"CUSTOM"}
+    assert names & SHIPPED_MODULES.keys() == set(filter(is_registered, names))
+
+
+def test_every_builtin_has_a_differential_test():
+    tested = {name for test in differential_tests() for name in test.operators}
+    builtins = SHIPPED_MODULES.keys() & generated.enum_values("BuiltinOperator")
+    assert builtins - tested == set()

@@ -1,11 +1,13 @@
 """Compare our kernels with the oracle on drawn cases."""
 
+import runpy
 import zlib
 
 import numpy as np
 
 from support.draw import Draw
 from support.oracle import Refused, litert
+from support.shared import ROOT
 from tfl_run.arrays import read_only
 from tfl_run.backends import make_backend
 from tfl_run.errors import TflRunError
@@ -98,6 +100,12 @@ def differential(*operators):
         return test
 
     return decorate
+
+
+def differential_tests():
+    """Every test that has `operators` and a `make_case`."""
+    for path in sorted((ROOT / "tests/ops").rglob("test_*.py")):
+        yield from (t for t in runpy.run_path(str(path)).values() if hasattr(t, "make_case"))
 
 
 def _ends_cleanly(case, backend):

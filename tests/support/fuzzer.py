@@ -6,7 +6,6 @@ A NumPy or Python exception that the executor merely wrapped counts as a failure
 """
 
 import argparse
-import importlib.util
 import signal
 import time
 import traceback
@@ -15,9 +14,10 @@ from collections import Counter
 import numpy as np
 
 from support.command import TEXT_MODEL, TOKENS_MODEL
+from support.differential import differential_tests
 from support.draw import Draw
 from support.mutations import mutate
-from support.shared import ROOT, SHARED
+from support.shared import SHARED
 from tfl_run import KernelError, LimitExceeded, Limits, TflRunError
 from tfl_run.files.random_inputs import random_input
 from tfl_run.schema.describe import describe_model
@@ -34,12 +34,9 @@ def originals():
     """Small recorded models, and a few drawn cases from every differential test."""
     paths = [path for path in SHARED.glob("**/*.tflite") if path.stat().st_size < LARGEST_ORIGINAL]
     found = [path.read_bytes() for path in sorted([*paths, TEXT_MODEL, TOKENS_MODEL])]
-    for path in sorted((ROOT / "tests/ops").rglob("test_*.py")):
-        spec = importlib.util.spec_from_file_location(path.stem, path)
-        spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
-        for test in vars(module).values():
-            for name in getattr(test, "operators", ()) if hasattr(test, "make_case") else ():
-                found += [test.make_case(Draw(seed), name).content for seed in range(6)]
+    for test in differential_tests():
+        for name in test.operators:
+            found += [test.make_case(Draw(seed), name).content for seed in range(6)]
     return found
 
 

@@ -83,7 +83,7 @@ def against(runtime, *operators):
                 seed = [zlib.crc32(name.encode()), number]
                 assert_agrees(runtime, make_case(Draw(seed), name), f"Draw({seed}):")
 
-        test.operators = operators
+        test.operators, test.make_case = operators, make_case
         return test
 
     return decorate

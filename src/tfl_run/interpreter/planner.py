@@ -1,6 +1,5 @@
 """Prepare a subgraph's kernels for one set of input shapes."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,7 +10,6 @@ from tfl_run.errors import InvalidModel
 from tfl_run.interpreter.binding import Binding, constant
 from tfl_run.interpreter.checks import raise_at
 from tfl_run.interpreter.step import Step
-from tfl_run.limits import Limits
 from tfl_run.ops.node import TensorSpec
 from tfl_run.schema.model import ABSENT, Subgraph, Tensor
 
@@ -28,7 +26,7 @@ class Plan:
 
 
 def make_plan(
-    subgraph: Subgraph, bindings: Sequence[Binding], input_shapes: Sequence[Shape], limits: Limits
+    subgraph: Subgraph, bindings: Sequence[Binding], input_shapes: Sequence[Shape]
 ) -> Plan:
     specs: list[TensorSpec | None] = [None] * (len(subgraph.tensors) + 1)  # the last is ABSENT
     for index, shape in zip(subgraph.inputs, input_shapes):
@@ -38,7 +36,7 @@ def make_plan(
 
     def spec_of(index: int) -> TensorSpec | None:
         if index not in defined:
-            specs[index] = _stored(subgraph.tensors[index], limits)
+            specs[index] = _stored(subgraph.tensors[index])
             defined.add(index)
         return specs[index]
 
@@ -82,15 +80,12 @@ def initial_value(tensor: Tensor) -> Array:
     return read_only(np.full(tensor.shape, fill, tensor.type.dtype))
 
 
-def _stored(tensor: Tensor, limits: Limits) -> TensorSpec:
+def _stored(tensor: Tensor) -> TensorSpec:
     """A tensor that is neither an input nor made by an earlier operator."""
-    size = math.prod(tensor.shape)
-    if tensor.is_variable or tensor.sparsity:
-        limits.check("tensor_bytes", size * tensor.type.dtype.itemsize, f"bytes for {tensor}")
     if tensor.is_variable:
         return TensorSpec(tensor, tensor.shape)
     if tensor.buffer is not None:
         return TensorSpec(tensor, tensor.shape, tensor.data)
-    if size == 0:
+    if 0 in tensor.shape:
         return TensorSpec(tensor, tensor.shape, np.empty(tensor.shape, tensor.type.dtype))
     raise InvalidModel(f"{tensor} is read before anything gives it a value")

@@ -1,5 +1,6 @@
 """A subgraph as a function: its plans by input shape, and one run through them."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -73,6 +74,10 @@ class Executable:
 class Routine:
     def __init__(self, subgraph: Subgraph, backend: Backend | None, limits: Limits) -> None:
         self.subgraph = subgraph
+        for tensor in subgraph.tensors:
+            if tensor.is_variable or tensor.sparsity:  # the file's size does not bound these
+                size = math.prod(tensor.shape) * tensor.type.dtype.itemsize
+                limits.check("tensor_bytes", size, f"bytes for {tensor}")
         self.bindings: list[Binding] = []
         used = set(subgraph.outputs).union(*(operator.inputs for operator in subgraph.operators))
         self.variables = {
@@ -83,7 +88,6 @@ class Routine:
         """The variable tensors, by their keys in the state."""
         self._keep = frozenset([*subgraph.outputs, *(t.index for t in self.variables.values())])
         self._backend = backend
-        self._limits = limits
         self._executables: BoundedCache[tuple[Shape, ...], Executable] = BoundedCache(_PLANS_KEPT)
 
     def executable(self, input_shapes: tuple[Shape, ...]) -> Executable:
@@ -95,7 +99,7 @@ class Routine:
                     f"subgraph {subgraph.index} takes {len(subgraph.inputs)} inputs "
                     f"but is given {len(input_shapes)}"
                 )
-            plan = make_plan(subgraph, self.bindings, input_shapes, self._limits)
+            plan = make_plan(subgraph, self.bindings, input_shapes)
             executable = Executable(plan, self._backend, self._keep)
             self._executables.add(input_shapes, executable)
         return executable
