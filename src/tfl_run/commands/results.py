@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
@@ -13,7 +13,7 @@ from tfl_run.commands.progress import Progress
 from tfl_run.commands.summary import brief, describe_value, echo_value
 from tfl_run.commands.terminal import echo, echo_json, jsonable, note
 from tfl_run.errors import InvalidInput, InvalidModel, TflRunError
-from tfl_run.files.outputs import replacing, save_outputs
+from tfl_run.files.outputs import replacing, save_outputs, writing_to
 from tfl_run.files.shapes import blame_resized_inputs
 from tfl_run.interpreter.session import Session
 from tfl_run.interpreter.step import Observer
@@ -107,7 +107,8 @@ class Results:
         return self
 
     def __exit__(self, *failure: Any) -> None:
-        self._open.__exit__(*failure)
+        with suppress(OSError):  # it would blame the output file for any failure, printing too
+            self._open.__exit__(*failure)
 
     def add(self, result: Result) -> None:
         self._latest = result.outputs
@@ -115,8 +116,9 @@ class Results:
             self._begin()
         if self._stacks:
             self._stacks.add(result.outputs)
-        if self._lines:
-            self._lines.write(json.dumps(jsonable(self._document(result))).encode() + b"\n")
+        if self._lines and self._output:
+            with writing_to(self._output):
+                self._lines.write(json.dumps(jsonable(self._document(result))).encode() + b"\n")
         if self._each:
             self._echo_item(result)
             self._progress.total = result.total

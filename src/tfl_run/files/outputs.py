@@ -31,8 +31,6 @@ def writing_to(path: Path) -> Iterator[None]:
     """A full disk is reported under the name that the user knows."""
     try:
         yield
-    except BrokenPipeError:  # from printing meanwhile
-        raise
     except OSError as error:
         # NumPy reports a short write in its own words, with no error number.
         reason = error.strerror or f"cannot be written, perhaps as the disk is full ({error})"
