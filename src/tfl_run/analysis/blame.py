@@ -18,6 +18,11 @@ from tfl_run.files.real import is_quantized
 from tfl_run.schema.model import ABSENT, Operator, Subgraph, Tensor
 
 _WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
+# These pass stored values on, so their input and output must be quantised alike.
+_KEEPING_SCALE = (
+    *("AVERAGE_POOL_2D", "MAX_POOL_2D", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "PAD"),
+    *("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "SLICE", "STRIDED_SLICE"),
+)
 _LAYERS_EXAMINED = 10
 _WEIGHTS_MATTER_DB = 6.0  # weights are worth a note if their error is this near the operator's
 
@@ -36,10 +41,12 @@ def rank(
         if layer.partner and (other := makers_a.get(layer.partner.index))
         if other.name == layer.op
     }
+    odd_inputs = _odd_inputs(b)
     for layer in reversed(layers):
         if layer.own is None or not layer.own.noise:
             continue
         stale = twins[layer].misread_input() if layer in twins else None
+        stale = odd_inputs.get(layer.tensor.index) if stale is None else stale
         cause = by_tensor.get(rounded_inputs.get(layer, ABSENT) if stale is None else stale)
         if cause is None:
             continue
@@ -66,6 +73,16 @@ def rank(
         if layer in twins and layer.own and layer.own.noise:
             layer.notes += twins[layer].weight_notes(layer.own.snr_db + _WEIGHTS_MATTER_DB)
     return ranking
+
+
+def _odd_inputs(graph: Subgraph) -> dict[int, int]:
+    """From output to input, for operators that should keep the scale but do not, where their
+    neighbours of that kind show the input to be the odd one out."""
+    keepers = [op for op in graph.operators if op.name in _KEEPING_SCALE and op.inputs]
+    ends = [(op.inputs[0], op.outputs[0]) for op in keepers]
+    broken = {y: x for x, y in ends if not same_representation(graph.tensors[x], graph.tensors[y])}
+    confirmed = {x for x, y in ends if y not in broken}
+    return {y: x for y, x in broken.items() if x in broken or y in confirmed}
 
 
 def _score(layer: Layer) -> float:

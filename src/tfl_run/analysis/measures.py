@@ -10,6 +10,9 @@ from tfl_run.files.real import is_quantized, real_values, stored_range
 from tfl_run.schema.model import Tensor
 from tfl_run.schema.types import RESOURCE, VARIANT
 
+# For tolerances. A sum that cancels to almost 0 still carries the rounding of its terms.
+_LEAST_MAGNITUDE = 0.01
+
 
 def is_handle(tensor: Tensor) -> bool:
     return tensor.type in (RESOURCE, VARIANT)
@@ -144,7 +147,7 @@ class Deviation:
                 self._add_incomparable(a.size - int(np.count_nonzero(agree)))
                 a, b, gaps = a[finite], b[finite], gaps[finite]
             if a.size:
-                allowed = tolerance * np.abs(a).max() if tolerance else 0.0
+                allowed = tolerance * max(np.abs(a).max(), _LEAST_MAGNITUDE) if tolerance else 0.0
                 self.differing += int(np.count_nonzero(gaps > allowed))
                 self.max_diff = max(self.max_diff, float(gaps.max()))
                 self.noise += float(gaps @ gaps)

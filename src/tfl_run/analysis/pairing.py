@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tfl_run.analysis.graph import constant_tensors, producers
 from tfl_run.analysis.measures import Deviation, is_handle
 from tfl_run.analysis.recording import Recording
+from tfl_run.analysis.subject import same_representation
 from tfl_run.errors import InvalidInput
 from tfl_run.schema.entry import Entry
 from tfl_run.schema.model import Operator, Tensor
@@ -53,6 +54,10 @@ class _Side:
         self.operators = recording.subgraph.operators
         self.made_by = producers(recording.subgraph)
         self.constants = constant_tensors(recording.subgraph)
+        self.conversions: dict[int, list[int]] = defaultdict(list)
+        for operator in self.operators:
+            if operator.name in _CONVERSIONS and operator.inputs:
+                self.conversions[operator.inputs[0]] += operator.outputs
 
     def origin(self, index: int) -> int:
         """The tensor before any conversions."""
@@ -125,16 +130,19 @@ class _Pairing:
             return
         if operator.name in _CONVERSIONS and operator.inputs:
             if pair := self.pairs.get(operator.inputs[0]):
-                self.offer(operator.outputs[0], pair.partner, "structure")
+                twin = self._same_conversion(operator, pair.partner)
+                self.offer(operator.outputs[0], pair.partner if twin is None else twin, "structure")
             return
         varying = [i for i in operator.inputs if i not in b.constants]
         known = {a.origin(self.pairs[i].partner) for i in varying if i in self.pairs}
         if varying and not known:
             return
+        # An operator that is paired through one of its outputs is taken, but by this one.
+        own = {a.made_by.get(self.pairs[i].partner) for i in operator.outputs if i in self.pairs}
         candidates = [
             other
             for other in self._readers[operator.name, min(known, default=None)]
-            if other not in self._taken
+            if (other in own if own else other not in self._taken)
             and known <= set(map(a.origin, other.inputs))
             and len(other.outputs) == len(operator.outputs)
             and all(map(self._fit, operator.outputs, other.outputs))
@@ -144,6 +152,14 @@ class _Pairing:
                 operator.outputs, self._closest(operator, candidates).outputs
             ):
                 self.offer(index, partner, "structure")
+
+    def _same_conversion(self, operator: Operator, source: int) -> int | None:
+        """The output of A's conversion of `source`, if it has one to the same type."""
+        a, made = self._a, self._b.tensors[operator.outputs[0]]
+        twins = [a.tensors[index] for index in a.conversions[source]]
+        twins = [twin for twin in twins if twin.type == made.type]
+        twins.sort(key=lambda twin: (same_representation(twin, made), twin.index == made.index))
+        return twins[-1].index if twins else None
 
     def _closest(self, operator: Operator, candidates: Sequence[Operator]) -> Operator:
         """Siblings, such as attention's three projections, differ in their weights and results."""
@@ -166,7 +182,9 @@ class _Pairing:
         if pair is None or not operator.inputs:
             return
         if operator.name in _CONVERSIONS:
-            self.offer(operator.inputs[0], a.origin(pair.partner), "structure")
+            twin = a.made_by.get(pair.partner)
+            source = twin.inputs[0] if twin and twin.name == operator.name else pair.partner
+            self.offer(operator.inputs[0], source, "structure")
         elif (other := a.maker(pair.partner)) and other.name == operator.name:
             paired = {a.origin(self.pairs[i].partner) for i in operator.inputs if i in self.pairs}
             for index, partner in zip(operator.inputs, other.inputs):

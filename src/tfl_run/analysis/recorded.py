@@ -32,9 +32,13 @@ def compare_recorded(
     layers = list(comparison.layers.values())
     if not any(layer.partner for layer in layers):
         raise InvalidInput("none of the recorded tensors is one that the model's operators make")
+    # Float rounding can grow past the tolerance in an operator that is not at fault.
+    inherited = [x for x in comparison.differing if x.own and not x.own.differing]
+    for layer in inherited:
+        layer.notes.append("on the same inputs it agrees; the difference is inherited")
     return Diff(
         layers,
-        comparison.differing,
+        sorted(comparison.differing, key=set(inherited).__contains__),
         [layer for layer in layers if layer.tensor in session.entry.outputs.values()],
         [str(layer.tensor) for layer in layers if layer.partner is None],
         source.unused(),

@@ -89,7 +89,8 @@ class Layer(Row):
 class Diff:
     layers: list[Layer] = field(repr=False)
     ranking: list[Layer] = field(repr=False)
-    """The layers that differ. For two models, worst first; otherwise in the order of running."""
+    """The layers that differ. For two models, worst first. Otherwise in the order of running,
+    but with those that merely inherit a difference last."""
     outputs: list[Layer] = field(repr=False)
     unpaired_a: list[str] = field(repr=False)
     unpaired_b: list[str] = field(repr=False)

@@ -24,6 +24,7 @@ RUNTIMES = {
     "litert-optimized": "BUILTIN_WITHOUT_DEFAULT_DELEGATES",
     "xnnpack": "AUTO",
 }
+_HANDLES = ("resource", "variant")
 _RAW_NAME = re.compile(
     r"(?:subgraph(\d+)_)?(?:tensor|t)?[_-]?(\d+)(?:_iteration(\d+))?\.(?:bin|raw|npy)", re.ASCII
 )
@@ -62,7 +63,7 @@ class Folder(Source):
         self._folder = folder
         self._entries: dict[Place, dict[str, Any]] = {}
         if (folder / MANIFEST).exists():
-            entries = read_manifest(folder)
+            entries = [e for e in read_manifest(folder) if e.get("dtype") not in _HANDLES]
             self._unused = dict.fromkeys(entry["file"] for entry in entries)
             self._place_dumped(entries, model)
         else:

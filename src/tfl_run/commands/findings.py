@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tfl_run.analysis import Diff, Layer, NotFinite, Stats
 from tfl_run.analysis.measures import Deviation
-from tfl_run.commands.terminal import echo, echo_table, printable, shorten, width
+from tfl_run.commands.terminal import echo, echo_table, shorten, width
 
 _WORST_LISTED = 5
 _UNPAIRED_LISTED = 5
@@ -36,12 +36,14 @@ def echo_stats(stats: Stats) -> None:
     echo()
 
 
-def describe_not_finite(error: NotFinite) -> str:
-    lines = [printable(str(error).partition("; input ")[0])]
+def echo_not_finite(error: NotFinite) -> None:
+    event = error.event
+    place = f"{event.subgraph}:" * bool(event.subgraph) + str(event.op_index)
+    echo(f"First NaN or infinity: operator {place} {event.op}", bold=True)
     for role, tensor, summary in error.details:
         about = f"  {role}: tensor {tensor.index}, {tensor.type}, "
-        lines += [about + shorten(tensor.name, width() - len(about)), f"    {summary}"]
-    return "\n".join(lines)
+        echo(about + shorten(tensor.name, width() - len(about)))
+        _echo_wrapped(str(summary), indent="    ")
 
 
 def echo_diff(diff: Diff) -> None:
@@ -68,7 +70,7 @@ def echo_diff(diff: Diff) -> None:
         else:
             echo(f"{compared} differ, but not through any operator that can run alone.")
     elif diff.recorded:
-        echo(f"Compared {compared}; {len(diff.ranking):,} differ.")
+        echo(f"Compared {compared}, with differences in {len(diff.ranking):,}.")
         _echo_first(diff.worst)
     else:
         echo(f"Compared {compared}.")

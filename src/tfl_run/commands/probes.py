@@ -17,11 +17,11 @@ from tfl_run.errors import InvalidInput
 from tfl_run.files.outputs import check_destination, is_same_file
 from tfl_run.files.real import real_values
 from tfl_run.interpreter.session import Session
-from tfl_run.interpreter.step import Observer
-from tfl_run.schema.model import Model, Tensor
+from tfl_run.interpreter.step import Invoke, Observer, Step
+from tfl_run.schema.model import Model, Subgraph, Tensor
 
 if TYPE_CHECKING:
-    from tfl_run.analysis import Diff, Event, Stats
+    from tfl_run.analysis import Diff, Stats
     from tfl_run.analysis.edits import Variables
 
 report_options = with_options(
@@ -106,7 +106,7 @@ class Probes:
         from tfl_run.analysis.edits import start_variables
         from tfl_run.analysis.survey import NotFinite, Survey, require_finite
         from tfl_run.analysis.watching import Watcher
-        from tfl_run.commands.findings import describe_not_finite
+        from tfl_run.commands.findings import echo_not_finite
 
         start_variables(session, self._variables)
         survey, failure = Survey(session.entry), None
@@ -124,7 +124,10 @@ class Probes:
                 self._stats = survey.result()
                 Reports(self.report, self.overlay).write(self._stats, self._title)
             if failure:
-                raise click.ClickException(describe_not_finite(failure))
+                if not click.get_current_context().params["as_json"]:
+                    self.echo_findings()
+                    echo_not_finite(failure)
+                raise failure
 
     def present(self, session: Session, outputs: dict[str, Array]) -> dict[str, Array]:
         """One run's outputs as they are to be printed and saved."""
@@ -157,7 +160,6 @@ class Probes:
     def _keepers(self, session: Session, stack: ExitStack) -> list[Observer]:
         """The observer for --dump, or else for --tensor."""
         from tfl_run.analysis.subject import matching_tensors
-        from tfl_run.analysis.watching import Watcher
         from tfl_run.files.dump import Dump
 
         chosen = {
@@ -169,14 +171,18 @@ class Probes:
             wanted = (lambda _, tensor: tensor in chosen) if chosen else None
             return [stack.enter_context(Dump(self.dump, wanted))]
 
-        def collect(event: "Event") -> None:
-            tensors = event.input_tensors + event.output_tensors
-            for tensor, value in zip(tensors, event.inputs + event.outputs):
-                if tensor in chosen and tensor is not None and value is not None:
-                    self._selected[tensor] = value
+        def collector(subgraph: Subgraph, step: Step, invoke: Invoke) -> Invoke:
+            def collecting(*inputs: Any) -> Any:
+                results = invoke(*inputs)
+                for index, value in zip(step.inputs + step.outputs, inputs + results):
+                    if value is not None and subgraph.tensors[index] in chosen:
+                        self._selected[subgraph.tensors[index]] = value
+                return results
+
+            return collecting
 
         self._selected = {t: t.data for t in chosen if t.data is not None}
-        return [Watcher(collect)] if chosen else []
+        return [collector] if chosen else []
 
 
 def probe_options(callback: Callback) -> Callback:

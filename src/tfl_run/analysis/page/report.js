@@ -22,6 +22,12 @@ function element(tag, className, ...children) {
   return node;
 }
 
+// Converters join fused layers' names with ";", and start each with the model's own.
+function shortName(name) {
+  const parts = name.split(";")[0].split("/");
+  return parts.slice(parts.length > 2 ? 1 : 0).join("/");
+}
+
 function legend(entries) {
   return entries.map(([text, name]) => {
     const swatch = element("i");
@@ -35,10 +41,10 @@ function legend(entries) {
 const numeric = (title, width, get, show, first = -1) => ({ title, width, get, show, first, className: "number" });
 const COLUMNS = [
   { ...numeric("#", "40px", (row) => row.position, null, 1), text: (row) => row.label },
-  { title: "Operator", width: "minmax(90px, 1fr)", get: (row) => row.op, show: String, first: 1 },
+  { title: "Operator", width: "minmax(90px, 1.2fr)", get: (row) => row.op, show: String, first: 1 },
   {
-    title: "Tensor", width: "minmax(80px, 1.5fr)", get: (row) => row.tensor, first: 1, className: "faint",
-    text: (row) => row.tensor.split(";")[0].split("/").slice(-3).join("/") || `tensor ${row.tensor_index}`,
+    title: "Tensor", width: "minmax(80px, 1.3fr)", get: (row) => row.tensor, first: 1, className: "faint",
+    text: (row) => shortName(row.tensor) || `tensor ${row.tensor_index}`,
   },
   ...(isRun ? [
     numeric("Min", "60px", (row) => row.min, figure, 1),
@@ -70,6 +76,7 @@ function errorAxis() {
   const [top, bottom] = [Math.floor(worst / step) * step, Math.ceil((best + 2) / step) * step];
   const ticks = [];
   for (let value = top; value <= bottom; value += step) ticks.push([value, `${value} dB`]);
+  if (rows.some((row) => row.accumulated?.snr_db === Infinity)) ticks.at(-1)[1] = "exact";
   return { ticks, place: (snr) => (bottom - snr) / (bottom - top) };
 }
 
@@ -93,7 +100,7 @@ function rangeAxis() {
 
 const axis = isRun ? rangeAxis() : errorAxis();
 const marks = rows.map((row) => ({
-  label: row.label,
+  label: row.op_index === undefined ? "in" : row.label,
   isBad: row === culprit,
   bar: isRun ? row.min !== undefined && [row.min, row.max] : row.own && [Infinity, row.own.snr_db],
   point: isRun ? row.mean : row.accumulated?.snr_db,
@@ -223,7 +230,7 @@ function figuresTable(row) {
 }
 
 function mapsGrid({ width, height, channels, strips }) {
-  const grid = element("div", "maps");
+  const grid = element("div", height > 1 ? "maps" : "maps flat");
   const isPair = strips.length > 1;
   const most = channels.length > 1 ? "110px" : height > 1 ? `${Math.max((110 * width) / height, 40)}px` : "1fr";
   grid.style.gridTemplateColumns = `${isPair ? "38px" : ""} repeat(${channels.length}, minmax(0, ${most}))`;
