@@ -106,11 +106,10 @@ class LoadedModel:
         save_state(Path(path), self._session.program.model, self._session.stream.state)
 
     def load_state(self, path: str | os.PathLike[str]) -> None:
-        from tfl_run.files.binary import check_unpacked_sizes
         from tfl_run.files.state import read_state
 
-        check_unpacked_sizes(Path(path), self._settings.limits)
-        self._session.stream.state = read_state(Path(path), self._session.program.model)
+        program = self._session.program
+        self._session.stream.state = read_state(Path(path), program.model, program.limits)
 
     def close(self) -> None:
         """Free the kernels, for this model's streams and signatures as well."""

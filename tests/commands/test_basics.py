@@ -206,3 +206,13 @@ def test_ops_lists_plug_ins_too(tmp_path):
     assert (listed["Mine"]["plugin"], listed["SOFTMAX"]["plugin"]) == (True, False)
     assert "int16" in listed["SOFTMAX"]["types"]
     assert "EmbeddingLookup" in tfl_run("ops").stdout
+
+
+def test_a_square_table_fills_the_free_axis_and_not_the_fixed_batch():
+    tokens = np.load(TOKENS)[:, :, :3]
+    np.savetxt("square.csv", tokens[0], "%d", ",")
+    np.save("square.npy", tokens)
+    from_table, from_array = (
+        tfl_run_json(TOKENS_MODEL, "-i", f"square.{x}") for x in ("csv", "npy")
+    )
+    assert from_table == from_array

@@ -118,11 +118,9 @@ def _runs(
 
 
 def _load_state(path: Path, session: Session) -> None:
-    from tfl_run.files.binary import check_unpacked_sizes
     from tfl_run.files.state import read_state
 
-    check_unpacked_sizes(path, session.program.limits)
-    session.stream.state = read_state(path, session.program.model)
+    session.stream.state = read_state(path, session.program.model, session.program.limits)
 
 
 def _save_state(path: Path, session: Session) -> None:

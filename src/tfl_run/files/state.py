@@ -10,7 +10,9 @@ import numpy as np
 
 from tfl_run.arrays import Array
 from tfl_run.errors import InvalidInput, InvalidModel
+from tfl_run.files.binary import check_unpacked_sizes
 from tfl_run.files.outputs import save_npz
+from tfl_run.limits import Limits
 from tfl_run.schema import buffers
 from tfl_run.schema.model import Model
 from tfl_run.schema.types import STRING
@@ -30,7 +32,8 @@ def save_state(path: Path, model: Model, state: Mapping[str, Array]) -> None:
     save_npz(path, {"header": np.array(json.dumps(header)), **arrays})
 
 
-def read_state(path: Path, model: Model) -> dict[str, Array]:
+def read_state(path: Path, model: Model, limits: Limits) -> dict[str, Array]:
+    check_unpacked_sizes(path, limits)
     try:
         with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             header = json.loads(str(archive["header"]))

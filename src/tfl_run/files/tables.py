@@ -171,11 +171,12 @@ def _shaped(rows: list[Row], request: Request) -> Any:
                 f"line {uneven[0]} has {len(uneven[1])} values but line {rows[0][0]} has {width}"
             )
         return nested(flat, sample)
-    if _is_batch(width, height, tensor):
+    axes = tuple(size for size in pattern(tensor) if size != 1)
+    # A fixed batch axis is stretched only if no free axis can take the rows.
+    if _is_batch(width, height, tensor, as_declared=matches((height, width), axes)):
         return nested(flat, (height, *tensor.shape[1:]))
     if 1 in (height, width):
         return nested(flat, (len(flat),) if sample is None else sample)
-    axes = tuple(size for size in pattern(tensor) if size != 1)
     if height != width and axes == (width, height):
         raise InvalidInput(
             f"it has {height} rows of {width} but {takes(request.name, tensor)}; is it transposed?"
