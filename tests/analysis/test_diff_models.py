@@ -1,3 +1,4 @@
+import gc
 import json
 import math
 import tracemalloc
@@ -165,16 +166,25 @@ def test_stored_real_and_stacked_inputs_mean_the_same():
 
 
 def test_memory_does_not_grow_with_the_samples():
+    """Even without the collector, which does not see how large arrays are."""
+
+    def main(g):
+        options = tfl_run.Options.builtin("IfOptions", then_subgraph_index=1, else_subgraph_index=1)
+        return [g.apply("IF", [g.constant(True), g.input(FLOAT32, x.shape)], FLOAT32, options)]
+
     def peak(count):
+        gc.disable()
         tracemalloc.start()
-        analysis.diff(chain(1), chain(0), (np.full((1, 3), 2.0 + n) for n in range(count)))
         try:
+            analysis.diff(model, model, (x + n for n in range(count)))
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
+            gc.enable()
 
-    peak(1)
-    assert peak(300) < peak(30) + 60_000
+    x = np.ones((1, 50_000), np.float32)
+    model = graphs_bytes(main, lambda g: [g.apply("NEG", [g.input(FLOAT32, x.shape)], FLOAT32)])
+    assert peak(40) < peak(4) + 2 * x.nbytes
 
 
 def test_the_callers_state_is_left_alone():

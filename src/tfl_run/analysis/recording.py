@@ -24,6 +24,11 @@ class Recording:
         self._is_stateful = session.program.stateful
         session.run(inputs, [self._observe])
 
+    def release(self) -> None:
+        """A kernel that calls subgraphs refers back to this, so it would wait for the collector."""
+        self.values.clear()
+        self.steps.clear()
+
     def _observe(self, subgraph: Subgraph, step: Step, invoke: Invoke) -> Invoke:
         def recording(*inputs: Any) -> Any:
             results = invoke(*inputs)

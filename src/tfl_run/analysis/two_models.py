@@ -36,6 +36,8 @@ def compare_models(a: Session, b: Session, samples: Iterable[Sequence[Any]]) -> 
         run_a, run_b = _record("A", a, inputs_a), _record("B", b, inputs_b)
         comparison = comparison or _Comparison(a, run_a, b, run_b)
         comparison.add(run_a, run_b)
+        run_a.release()
+        run_b.release()
         count += 1
     assert comparison is not None
     return comparison.result(count)

@@ -74,7 +74,7 @@ def echo_diff(diff: Diff) -> None:
         _echo_first(diff.worst)
     else:
         echo(f"Compared {compared}.")
-        _echo_worst(diff.ranking[:_WORST_LISTED])
+        _echo_worst(diff.ranking)
 
 
 def _echo_errors(layers: Sequence[Layer]) -> None:
@@ -134,7 +134,10 @@ def _echo_worst(ranking: Sequence[Layer]) -> None:
     def named(layer: Layer) -> str:
         return f"{layer.label} {layer.op} ({_decibels(layer.own.snr_db) if layer.own else '-'} dB)"
 
-    worst, *others = ranking
+    by_operator: dict[str, Layer] = {}
+    for layer in ranking:
+        by_operator.setdefault(layer.label, layer)
+    worst, *others = list(by_operator.values())[:_WORST_LISTED]
     if others:
         _echo_wrapped(f"Next to worst: {', '.join(map(named, others))}.")
     echo(f"Worst by own error: operator {named(worst)}", bold=True)
