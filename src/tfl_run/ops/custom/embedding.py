@@ -11,6 +11,8 @@ from tfl_run.ops.node import Node
 from tfl_run.schema.options import Options
 from tfl_run.schema.types import FLOAT32, INT32, UINT8, UINT32
 
+_LARGEST_EXPANDED = 2**19  # values of a coded table that are worth decoding once for all: 2 MB
+
 
 class MeanEmbedding(Kernel):
     """int32 [1, tokens] in, float32 [1, width] out. The first 0 ends the tokens."""
@@ -22,7 +24,8 @@ class MeanEmbedding(Kernel):
         node.outputs[0].require(type=FLOAT32)
         node.resize_output(0, (1, width))
         node.reserve((self.source.size, width), np.intp)
-        self.rows, self.width = rows, width
+        self.rows, self.width, self.tokens = rows, width, self.source.size
+        self.whole = np.array(self.source.size or 1, np.float32)  # quicker to divide by than an int
 
     def used(self, batch: Array) -> Array:
         tokens: Array = batch[0]
@@ -37,8 +40,8 @@ class MeanEmbedding(Kernel):
     def mean(self, vectors: Array) -> Array:
         """Reducing the first axis adds row after row, in the original's order."""
         count = len(vectors)
-        total: Array = np.add.reduce(vectors.reshape(count, self.width), axis=0, keepdims=True)
-        total /= float(count or 1)
+        total: Array = np.add.reduce(vectors.reshape(count, 1, self.width))
+        total /= self.whole if count == self.tokens else count or 1
         return total
 
 
@@ -98,5 +101,18 @@ class KmeansEmbeddingLookup(MeanEmbedding):
         if entries < 256:
             check_indices(node.value(1), entries, codes, "code", "the codebook's rows")
 
-    def invoke(self, tokens: Array, codes: Array, codebook: Array) -> Array:
-        return self.mean(codebook.take(codes.take(self.used(tokens), axis=0), axis=0))
+        self.invoke = self._coded
+        is_constant = codes.value is not None and node.inputs[2].value is not None
+        if is_constant and self.rows * self.width <= _LARGEST_EXPANDED:
+            self.vectors = node.pack(_expanded, node.value(1), node.value(2))
+            self.invoke = self._expanded
+
+    def _coded(self, tokens: Array, codes: Array, codebook: Array) -> Array:
+        return self.mean(_expanded(codes.take(self.used(tokens), 0), codebook))
+
+    def _expanded(self, tokens: Array, *_: Array) -> Array:
+        return self.mean(self.vectors.take(self.used(tokens), 0))
+
+
+def _expanded(codes: Array, codebook: Array) -> Array:
+    return codebook.take(codes, 0)

@@ -1,9 +1,11 @@
 """NGramHash: a text to the hashed ids of its character n-grams, as MediaPipe makes them."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from tfl_run.arithmetic.murmur64 import murmur_hash_64a
-from tfl_run.arrays import Array
+from tfl_run.arrays import Array, Shape, read_only
 from tfl_run.errors import InvalidModel, KernelError
 from tfl_run.ops.kernel import Kernel, custom
 from tfl_run.ops.node import Node
@@ -26,6 +28,17 @@ class _Translation(dict[int, str]):
 
 _LETTERS = _Translation()
 _STARTS_A_CHARACTER = np.arange(256) & 0xC0 != 0x80  # by UTF-8 byte
+_ONE = np.array(1, np.int32)
+
+
+@lru_cache(128)
+def _grid(count: int, ngram_lengths: Shape, vocabulary_sizes: Shape) -> list[Array]:
+    """Each n-gram's start, end and length in tokens, and its vocabulary's size, in the output's
+    shape: on arrays this small, broadcasting costs more than the arithmetic."""
+    starts = np.tile(np.arange(count, dtype=np.intp), (1, len(ngram_lengths), 1))
+    ends = np.minimum(starts + np.array(ngram_lengths, np.intp)[:, None], count)
+    sizes = np.array(vocabulary_sizes, np.uint64)[None, :, None].repeat(count, axis=2)
+    return list(map(read_only, (starts, ends, ends - starts, sizes)))
 
 
 @custom("NGramHash", inputs=1, outputs=1, types=(STRING,))
@@ -45,8 +58,7 @@ class NGramHash(Kernel):
             raise InvalidModel(f"n-gram lengths must be in 1..{_LONGEST_NGRAM}: {list(lengths)}")
         if not all(1 <= size < 2**31 for size in sizes):
             raise InvalidModel(f"vocabulary sizes must be positive int32 values: {list(sizes)}")
-        self.ngram_lengths = np.array(lengths, np.intp)[:, None]
-        self.vocabulary_sizes = np.array(sizes, np.uint64)[:, None]
+        self.ngram_lengths, self.vocabulary_sizes = lengths, sizes
 
     def prepare(self, node: Node) -> None:
         if (text := node.inputs[0]).size != 1:
@@ -55,14 +67,16 @@ class NGramHash(Kernel):
         node.mark_dynamic(0)
 
     def invoke(self, text: Array) -> Array:
-        # The closing byte starts no token; it marks where the last one ends.
-        data = self.tokens(text.item()).encode() + b"\0"
-        bounds = _STARTS_A_CHARACTER.take(np.frombuffer(data, np.uint8)).nonzero()[0]
-        starts = bounds[:-1]
-        ends = bounds.take(np.arange(len(starts)) + self.ngram_lengths, mode="clip")
-        ids = (self.hash(data, starts, ends - starts) % self.vocabulary_sizes).astype(np.int32)
-        ids += 1
-        return np.asarray(ids[None])
+        tokens = self.tokens(text.item())
+        data = tokens.encode()
+        starts, ends, lengths, sizes = _grid(len(tokens), self.ngram_lengths, self.vocabulary_sizes)
+        if len(data) > len(tokens):  # from characters to bytes; the NUL marks the last one's end
+            bounds = _STARTS_A_CHARACTER.take(np.frombuffer(data + b"\0", np.uint8)).nonzero()[0]
+            starts = bounds.take(starts)
+            lengths = bounds.take(ends) - starts
+        ids: Array = (self.hash(data, starts, lengths) % sizes).astype(np.int32)
+        ids += _ONE
+        return ids
 
     def tokens(self, raw: bytes) -> str:
         """One character a token: ^, the letters with a space for anything else, and $."""
