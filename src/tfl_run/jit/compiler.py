@@ -3,8 +3,10 @@
 import hashlib
 import threading
 from collections.abc import Iterable
-from functools import cache, lru_cache
+from dataclasses import dataclass
+from functools import cache
 from typing import Any
+from weakref import WeakValueDictionary
 
 import llvmlite
 from llvmlite import binding as llvm
@@ -24,21 +26,32 @@ def host_features() -> frozenset[str]:
         return frozenset()
 
 
-class Library:
-    """Functions in executable memory, which is freed with this object."""
+@dataclass(frozen=True)
+class Linked:
+    """A function in executable memory, which lasts as long as this object."""
 
-    def __init__(self, sources: Iterable[str], target: Target) -> None:
-        with _LOCK:
-            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(target))
-            keys = {source: _key(source, target) for source in dict.fromkeys(sources)}
-            for source, key in keys.items():
-                self._engine.add_object_file(
-                    llvm.ObjectFileRef.from_data(_object_code(source, key, target))
-                )
-            self._engine.finalize_object()
-            self.addresses: dict[str, int] = {
-                source: self._engine.get_function_address(f"f{key}") for source, key in keys.items()
-            }
+    address: int
+    engine: Any
+
+
+_linked: WeakValueDictionary[str, Linked] = WeakValueDictionary()
+
+
+def link(sources: Iterable[str], target: Target) -> dict[str, Linked]:
+    """Each source's function: one that is already in use, or from the cache, or compiled."""
+    keys = {source: _key(source, target) for source in dict.fromkeys(sources)}
+    with _LOCK:
+        found = {source: function for source, key in keys.items() if (function := _linked.get(key))}
+        if missing := {source: key for source, key in keys.items() if source not in found}:
+            engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(target))
+            for source, key in missing.items():
+                code = _object_code(source, key, target)
+                engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            engine.finalize_object()
+            for source, key in missing.items():
+                address = engine.get_function_address(f"f{key}")
+                found[source] = _linked[key] = Linked(address, engine)
+    return found
 
 
 def assembly(source: str, target: Target) -> str:
@@ -51,7 +64,6 @@ def _key(source: str, target: Target) -> str:
     return hashlib.sha256(f"{parts}\n{source}".encode()).hexdigest()[:40]
 
 
-@lru_cache(256)
 def _object_code(source: str, key: str, target: Target) -> bytes:
     code = disk.load(key)
     if code is None:

@@ -14,7 +14,7 @@ from contextlib import suppress
 from functools import cache
 from typing import TypeAlias
 
-from tfl_run.jit.compiler import Library
+from tfl_run.jit.compiler import link
 from tfl_run.jit.target import TARGETS
 
 Drive: TypeAlias = Callable[[int, int, int, object], None]
@@ -89,9 +89,9 @@ exit:
 @cache
 def driver() -> Drive:
     """It returns when all tasks are finished. ctypes releases the GIL meanwhile."""
-    library = Library([_SOURCE], TARGETS[-1])
-    drive = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)(library.addresses[_SOURCE])
-    vars(drive)["library"] = library  # the code must live as long as the function
+    function = link([_SOURCE], TARGETS[-1])[_SOURCE]
+    drive = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)(function.address)
+    vars(drive)["linked"] = function  # the code must last as long as its caller
     return drive
 
 

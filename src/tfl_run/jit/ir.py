@@ -26,6 +26,11 @@ def type_name(dtype: DType, lanes: int) -> str:
     return scalar if lanes == 1 else f"<{lanes} x {scalar}>"
 
 
+@cache
+def _mask(lanes: tuple[int, ...]) -> str:
+    return f"<{len(lanes)} x i32> <i32 {', i32 '.join(map(str, lanes))}>"
+
+
 def _operator(signed: str, unsigned: str = "", real: str = "", neutral: int | None = None) -> Any:
     names = {"i": signed, "b": signed, "u": unsigned or signed, "f": real}
 
@@ -74,8 +79,13 @@ class Value:
     def paired(self, other: Operand) -> tuple["Value", "Value"]:
         if not isinstance(other, Value):
             return self, self.like(other)
+        if self.lanes == other.lanes:
+            return self, other
         lanes = max(self.lanes, other.lanes)
         return self.spread(lanes), other.spread(lanes)
+
+    def is_nan(self) -> "Value":
+        return self.code.assign(BOOL, self.lanes, f"fcmp uno {self}, {self.name}")
 
     def where(self, condition: "Value", otherwise: Operand) -> "Value":
         a, b = self.paired(otherwise)
@@ -108,6 +118,8 @@ class Value:
         return self._cast(("sext" if old.kind == "i" else "zext") if grows else "trunc", dtype)
 
     def view(self, dtype: DType) -> "Value":
+        if dtype.itemsize == self.dtype.itemsize and "f" not in dtype.kind + self.dtype.kind:
+            return self.astype(dtype)
         return self._cast("bitcast", dtype, self.lanes * self.dtype.itemsize // dtype.itemsize)
 
     def _cast(self, how: str, dtype: DType, lanes: int = 0) -> "Value":
@@ -116,8 +128,8 @@ class Value:
 
     def pick(self, lanes: Iterable[int], other: "Value | None" = None) -> "Value":
         """These lanes, counted on through `other`, which has as many as `self`."""
-        chosen = list(lanes)
-        if chosen == list(range(self.lanes)):
+        chosen = tuple(lanes)
+        if chosen == tuple(range(self.lanes)):
             return self
         if len(chosen) == 1:
             return self.code.assign(self.dtype, 1, f"extractelement {self}, i32 {chosen[0]}")
@@ -126,7 +138,7 @@ class Value:
             kind = f"<1 x {kind}>"
             lone = self.code.assign(self.dtype, 1, f"insertelement {kind} poison, {self}, i32 0")
             source = f"{kind} {lone.name}"
-        mask = f"<{len(chosen)} x i32> <i32 {', i32 '.join(map(str, chosen))}>"
+        mask = _mask(chosen)
         second = other or f"{kind} poison"
         return self.code.assign(
             self.dtype, len(chosen), f"shufflevector {source}, {second}, {mask}"
@@ -156,7 +168,8 @@ class Pointer:
     def __add__(self, offset: Index) -> "Pointer":
         if offset == 0:
             return self
-        element, steps = type_name(self.dtype, 1), self.code.index(offset)
+        element = type_name(self.dtype, 1)
+        steps = offset if isinstance(offset, Value) else f"i64 {offset}"
         name = self.code.name(f"getelementptr inbounds {element}, ptr {self.name}, {steps}")
         return Pointer(self.code, self.dtype, name)
 
@@ -179,6 +192,7 @@ class Function:
         self.lines = ["entry:"]
         self._parameters = parameters
         self._block = "entry"
+        self._known: dict[str, str] = {}
         self._declarations: dict[str, str] = {}
 
     def text(self) -> str:
@@ -187,8 +201,13 @@ class Function:
         return "\n".join([*self._declarations.values(), head, *self.lines, "ret void", "}"])
 
     def name(self, expression: str) -> str:
-        name = f"%v{len(self.lines)}"
-        self.lines.append(f"{name} = {expression}")
+        """What a block has already worked out is not written again, unless it reads memory."""
+        name = self._known.get(expression)
+        if name is None:
+            name = f"%v{len(self.lines)}"
+            self.lines.append(f"{name} = {expression}")
+            if not expression.startswith(("load", "phi")):
+                self._known[expression] = name
         return name
 
     def assign(self, dtype: DType, lanes: int, expression: str) -> Value:
@@ -224,13 +243,13 @@ class Function:
         initial, before = [self.index(start), *state], self._block
         head = self._enter(f"b{len(self.lines)}", jump=True)
         first_line = len(self.lines)
-        phis = [self.assign(value.dtype, value.lanes, "") for value in initial]
+        phis = [self.assign(value.dtype, value.lanes, "phi ") for value in initial]
         state[:] = phis[1:]
         yield phis[0]
         following = phis[0] + step
         for line, (first, later) in enumerate(zip(initial, [following, *state]), first_line):
             self.lines[line] += (
-                f"phi {first.type} [{first.name}, %{before}], [{later.name}, %{self._block}]"
+                f"{first.type} [{first.name}, %{before}], [{later.name}, %{self._block}]"
             )
         self.lines.append(f"br {following < end}, label %{head}, label %{head}.end")
         self._enter(f"{head}.end")
@@ -254,5 +273,5 @@ class Function:
 
     def _enter(self, label: str, jump: bool = False) -> str:
         self.lines.append(f"br label %{label}\n{label}:" if jump else f"{label}:")
-        self._block = label
+        self._block, self._known = label, {}
         return label

@@ -10,10 +10,11 @@ from tfl_run.arrays import Array
 from tfl_run.errors import KernelError
 from tfl_run.jit import memory
 from tfl_run.jit.call import Buffer, Call, Machine
-from tfl_run.jit.compiler import Library
+from tfl_run.jit.compiler import link
 from tfl_run.jit.driver import Counters, ask_for_help, driver, give_way_address
 from tfl_run.ops.node import TensorSpec
 
+_LARGEST_COPY = 32 << 10  # bytes; up to here, copying an array is quicker than finding its address
 _TASKS_WORTH_WAKING = 6  # beyond one for each call; waking a thread takes as long as a few of them
 
 
@@ -23,9 +24,13 @@ class _Workspace(NamedTuple):
     table: Any
     """The address of each buffer."""
     table_address: int
-    scratch_addresses: list[int]
-    """One for each thread."""
-    blocks: list[Array]
+    scratches: list[int]
+    """An address for each thread."""
+    inboxes: list[tuple[int, Array]]
+    """Each small input's position, and where it is copied to."""
+    outboxes: list[tuple[int, TensorSpec, Array | None]]
+    """Each output's slot and spec, and where it is copied from if it is small."""
+    owned: list[Array]
 
 
 class NativeRun:
@@ -47,21 +52,22 @@ class NativeRun:
         self._slots: dict[object, int] = {}
         self._constants: dict[int, Array] = {}
         self._inputs = [
-            (position, self._slot(spec), spec.dtype, spec.size, spec)
+            (position, self._slot(spec), spec)
             for position, spec in enumerate(inputs)
             if spec is not None
         ]
-        self._outputs = [(self._slot(spec), spec.shape, spec.dtype) for spec in outputs]
+        self._outputs = [(self._slot(spec), spec) for spec in outputs]
+        self._has_large = any(spec and _is_large(spec) for spec in (*inputs, *outputs))
         self._lifetimes: dict[int, memory.Lifetime] = {}
         self._outer = len(self._slots)  # the slots of inputs and outputs come first
         self._buffers = [
             np.array([self._locate(buffer, number) for buffer in call.buffers], np.int64)
             for number, call in enumerate(calls)
         ]
-        self._library = Library([call.source for call in calls], machine.target)
+        self._functions = link([call.source for call in calls], machine.target)
         schedule, tasks = [], 0
         for call, buffers in zip(calls, self._buffers):
-            function = self._library.addresses[call.source]
+            function = self._functions[call.source].address
             schedule += [function, buffers.ctypes.data, tasks, tasks + call.tasks]
             tasks += call.tasks
         self._schedule = np.array([tasks, give_way_address(), *schedule], np.int64)
@@ -76,33 +82,42 @@ class NativeRun:
             workspace = self._idle.pop()
         except IndexError:
             workspace = self._new_workspace()
-        table, arrays, results = workspace.table, {}, []
-        for position, slot, dtype, size, spec in self._inputs:
-            x = arrays[slot] = np.ascontiguousarray(values[position], dtype)
-            if x.size != size:
-                raise KernelError(f"{spec} has shape {list(x.shape)}, not {list(spec.shape)}")
-            table[slot] = _address(x)
-        for slot, shape, dtype in self._outputs:
-            if slot in arrays:
-                y = arrays[slot].reshape(shape)
-            else:
-                y = arrays[slot] = np.empty(shape, dtype)
-                table[slot] = _address(y)
-            results.append(y)
-        if self._threads == 1:
-            scratch = workspace.scratch_addresses[0]
-            self._drive(self._schedule_address, workspace.table_address, scratch, None)
+        table, table_address, scratches, inboxes, outboxes, _ = workspace
+        for position, inbox in inboxes:
+            inbox[...] = values[position]
+        large = self._place_large(table, values) if self._has_large else {}
+        if len(scratches) == 1:
+            self._drive(self._schedule_address, table_address, scratches[0], None)
         else:
-            self._drive_together(workspace, arrays)
+            self._drive_together(workspace, large)
+        results = [
+            large[slot].reshape(spec.shape) if outbox is None else outbox.copy()
+            for slot, spec, outbox in outboxes
+        ]
         self._idle.append(workspace)
         return results[0] if len(results) == 1 else results
 
-    def _drive_together(self, workspace: _Workspace, arrays: object) -> None:
+    def _place_large(self, table: Any, values: Sequence[Array]) -> dict[int, Array]:
+        """The large inputs and new arrays for the large outputs, with their addresses entered."""
+        arrays = {}
+        for position, slot, spec in self._inputs:
+            if _is_large(spec):
+                x = arrays[slot] = np.ascontiguousarray(values[position], spec.dtype)
+                if x.shape != spec.shape:
+                    raise KernelError(f"{spec} has shape {list(x.shape)}, not {list(spec.shape)}")
+        for slot, spec in self._outputs:
+            if _is_large(spec) and slot not in arrays:
+                arrays[slot] = np.empty(spec.shape, spec.dtype)
+        for slot, array in arrays.items():
+            table[slot] = array.ctypes.data
+        return arrays
+
+    def _drive_together(self, workspace: _Workspace, large: object) -> None:
         counters = Counters()
 
-        # Helpers hold on to `arrays`, in case an interrupt takes this thread away.
-        def work(thread: int, _: object = arrays) -> None:
-            scratch = workspace.scratch_addresses[thread]
+        # Helpers hold on to the arrays, in case an interrupt takes this thread away.
+        def work(thread: int, _: object = large) -> None:
+            scratch = workspace.scratches[thread]
             self._drive(self._schedule_address, workspace.table_address, scratch, counters)
 
         ask_for_help(work, self._threads)
@@ -120,24 +135,34 @@ class NativeRun:
             return slot, 0
         spec, slot = buffer.spec, self._slot(buffer.spec)
         if spec.value is not None:
-            self._constants.setdefault(slot, np.ascontiguousarray(spec.value, spec.dtype))
+            if slot not in self._constants:
+                self._constants[slot] = memory.aligned_copy(spec.value)
         elif slot >= self._outer:
             first = self._lifetimes[slot].first if slot in self._lifetimes else call
             self._lifetimes[slot] = memory.Lifetime(spec.size * spec.dtype.itemsize, first, call)
         return slot, buffer.offset * spec.dtype.itemsize
 
     def _new_workspace(self) -> _Workspace:
+        blocks = memory.arena(self._lifetimes)
+
+        def box(slot: int, spec: TensorSpec) -> Array:
+            if slot not in blocks:
+                blocks[slot] = memory.allocate(spec.size * spec.dtype.itemsize)
+            return blocks[slot].view(spec.dtype).reshape(spec.shape)
+
+        inboxes = [(i, box(slot, spec)) for i, slot, spec in self._inputs if not _is_large(spec)]
+        outboxes = [
+            (slot, spec, None if _is_large(spec) else box(slot, spec))
+            for slot, spec in self._outputs
+        ]
         table = (ctypes.c_int64 * len(self._slots))()
-        inner = memory.arena(self._lifetimes)
-        for slot, block in (*inner.items(), *self._constants.items()):
+        for slot, block in (*blocks.items(), *self._constants.items()):
             table[slot] = block.ctypes.data
         scratches = [memory.allocate(self._scratch_bytes) for _ in range(self._threads)]
         addresses = [scratch.ctypes.data for scratch in scratches]
-        return _Workspace(table, ctypes.addressof(table), addresses, [*inner.values(), *scratches])
+        owned = [*blocks.values(), *scratches]
+        return _Workspace(table, ctypes.addressof(table), addresses, inboxes, outboxes, owned)
 
 
-def _address(x: Any) -> int:
-    """The first way takes a third of the time, but only works on what can be written."""
-    if x.flags.writeable:
-        return ctypes.addressof(ctypes.c_char.from_buffer(x))
-    return int(x.ctypes.data)
+def _is_large(spec: TensorSpec) -> bool:
+    return spec.size * spec.dtype.itemsize > _LARGEST_COPY

@@ -9,26 +9,34 @@ import numpy as np
 
 from tfl_run.arithmetic.multiplier import Multiplier
 from tfl_run.arrays import Array
-from tfl_run.jit.call import NATIVE_TYPES, Call, Emitter, Machine, Unsuited, require
+from tfl_run.jit.call import NATIVE_TYPES, Call, Emitter, Machine, require
 from tfl_run.jit.emit import integers, reals
 from tfl_run.jit.emit.mapping import map_call, view
 from tfl_run.jit.ir import F32, I32, I64, U8, Value
+from tfl_run.ops.math.binary import Maximum, Minimum
 from tfl_run.ops.math.conversion import Dequantize, Quantize
 from tfl_run.ops.math.elementwise import Elementwise
 from tfl_run.ops.math.rectifiers import HardSwish, LeakyRelu, Prelu, Relu
 from tfl_run.ops.math.sigmoids import Elu, Gelu, Logistic, Tanh
 from tfl_run.ops.math.sums_and_products import Add, Mul, Sub
+from tfl_run.ops.math.unary import Abs, Exp, Log, Neg, Square
 from tfl_run.ops.node import Node, TensorSpec
 
 Function: TypeAlias = Callable[..., Value]
 
 _ARITHMETIC: dict[type, Function] = {Add: operator.add, Sub: operator.sub, Mul: operator.mul}
-_CURVES: dict[type, Function] = {
+_ON_REALS: dict[type, Function] = {
     HardSwish: reals.hard_swish,
     Logistic: reals.logistic,
     Prelu: reals.leak,
+    Abs: lambda x: x.intrinsic("fabs"),
+    Neg: lambda x: (x.view(I32) ^ 2**31).view(F32),
+    Square: lambda x: x * x,
+    Maximum: lambda a, b: b.where(b.is_nan(), a.at_least(b)),
+    Minimum: lambda a, b: b.where(b.is_nan(), a.at_most(b)),
 }
-KERNELS = (*_ARITHMETIC, *_CURVES, Relu, LeakyRelu, Tanh, Elu, Gelu, Quantize, Dequantize)
+_ONLY_AS_TABLES = (Tanh, Elu, Gelu, Exp, Log)
+KERNELS = (*_ARITHMETIC, *_ON_REALS, *_ONLY_AS_TABLES, Relu, LeakyRelu, Quantize, Dequantize)
 
 
 def elementwise_calls(kernel: Elementwise, node: Node, machine: Machine) -> list[Call]:
@@ -63,12 +71,13 @@ def _on_reals(kernel: Any) -> Function:
         return lambda x: x.clip(*kernel.clamp)
     if kind is LeakyRelu:
         return partial(reals.leak, slope=kernel.alpha)
-    require(kind in _CURVES)
-    return _CURVES[kind]
+    require(kind in _ON_REALS)
+    return _ON_REALS[kind]
 
 
 def _on_stored(kernel: Any, node: Node) -> Function:
     kind, x, y = type(kernel), node.inputs[0], node.outputs[0]
+    require(kind in (Quantize, Dequantize, Prelu, *_ARITHMETIC))
     require(
         all(s.dtype == F32 or (s.type.bits, len(s.scales)) == (8, 1) for s in (*node.inputs, y))
     )
@@ -77,13 +86,11 @@ def _on_stored(kernel: Any, node: Node) -> Function:
     steps: Function
     if kind is Quantize:
         require(x.dtype == F32)
-        steps = lambda real: integers.round_half_away(real / y.scale)  # noqa: E731
+        steps = partial(_quantized, float(y.scales[0]))
     elif kind is Prelu:
         steps = partial(_leak, node)
-    elif kind in _ARITHMETIC:
-        steps = partial(_product if kind is Mul else _sum, kernel, node)
     else:
-        raise Unsuited
+        steps = partial(_product if kind is Mul else _sum, kernel, node)
     clamp = kernel.clamp if kind in _ARITHMETIC else (-np.inf, np.inf)
     return lambda *values: integers.stored(steps(*values), y.zero_point, clamp, y.dtype)
 
@@ -91,6 +98,10 @@ def _on_stored(kernel: Any, node: Node) -> Function:
 def _centred(stored: Value, spec: TensorSpec) -> Value:
     centred: Value = stored.astype(I32) - spec.zero_point
     return centred
+
+
+def _quantized(scale: float, real: Value) -> Value:
+    return integers.round_half_away(real.like(0).where(real.is_nan(), real / scale))
 
 
 def _product(kernel: Mul, node: Node, *operands: Value) -> Value:

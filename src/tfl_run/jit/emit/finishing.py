@@ -39,7 +39,9 @@ class Finisher(NamedTuple):
             start = constants + vector * fields * lanes
             return self.scale(
                 sums[pixel * vectors + vector],
-                lambda field, dtype=I32: (start + field * lanes).load(lanes).view(dtype),
+                lambda field, dtype=I32: (
+                    (start + field * lanes).view(dtype).load(4 * lanes // dtype.itemsize)
+                ),
             )
 
         for pixel, first in product(range(tile), range(0, vectors, 1 if r is None else 2)):
@@ -97,7 +99,7 @@ def _rectified(offsets: Array, significands: Array, bits: Array, r: Requantizati
     )
 
     def scale(sums: Value, field: Callable[..., Value]) -> Value:
-        even, odd = integers.wide_products(sums, field(0), field(1))
+        even, odd = integers.wide_products(sums, field(0, I64), field(1, I64))
         steps: Value = integers.upper_halves(even + field(2, I64), odd + field(3, I64)) >> field(4)
         return steps
 
@@ -115,7 +117,7 @@ def _rounded_twice(
 
     def scale(sums: Value, field: Callable[..., Value]) -> Value:
         accumulators = sums + field(2) << (field(3) if left.any() else 0)
-        products = integers.multiply(accumulators, field(0), field(1))
+        products = integers.multiply(accumulators, field(0, I64), field(1, I64))
         return integers.rounding_shift(products, field(4, U32), field(5, U32))
 
     return Finisher(constants, scale, r)

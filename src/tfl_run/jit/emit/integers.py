@@ -9,14 +9,15 @@ from tfl_run.jit.ir import I16, I32, I64, U32, U64, DType, Operand, Value
 
 
 def wide_products(x: Value, even: Value, odd: Value) -> tuple[Value, Value]:
-    """The int64 products of x's even lanes, and of its odd ones, with the even lanes of the two
-    factors. Halves of 64-bit lanes are what a CPU's widening multiplication reads."""
+    """The products of x's even lanes, and of its odd ones, with int64 factors that fit in int32.
+    The shifts tell LLVM so, and it picks the CPU's widening multiplication."""
 
     def lower(value: Value) -> Value:
-        extended: Value = value.view(I64) << 32 >> 32
+        extended: Value = value << 32 >> 32
         return extended
 
-    return lower(x) * lower(even), (x.view(I64) >> 32) * lower(odd)
+    pairs = x.view(I64)
+    return lower(pairs) * lower(even), (pairs >> 32) * lower(odd)
 
 
 def upper_halves(even: Value, odd: Value) -> Value:
@@ -47,7 +48,7 @@ def scale(x: Value, multiplier: Multiplier) -> Value:
     """`multiplier.apply`, with one multiplier for all lanes."""
     significand, shift = map(int, multiplier)
     even = x.spread(max(4, 1 << (x.lanes - 1).bit_length())) << max(shift, 0)
-    factor = even.like(significand)
+    factor = x.code.constant(significand, I64, even.lanes // 2)
     return shift_right(multiply(even, factor, factor), max(-shift, 0)).spread(x.lanes)
 
 

@@ -69,7 +69,7 @@ class Staging:
         pixel_bytes = width * dtype.itemsize
         if geometry.is_flat:
             self.units = pieces(across.output_size, tile)
-            self.size = max(_BLOCK_BYTES // pixel_bytes, _LEAST_PIXELS) // tile
+            self.size = pieces(max(_BLOCK_BYTES // pixel_bytes, _LEAST_PIXELS), tile)
         else:
             self.units = down.output_size
             shared = max(self._rows_for(1) - down.stride, 0)  # staged again by the next block

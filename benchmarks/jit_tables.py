@@ -1,0 +1,134 @@
+"""The native back end's tables: latency, two threads, and the time to a first result."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter as LiteRT
+from latency import HEADLINE, Run, checked_runner, litert_runners, recorded, runner
+from measuring import PUBLISHED, best_times, milliseconds, print_table
+
+import tfl_run
+from tfl_run.jit.backend import JitBackend
+from tfl_run.schema.source import read_model
+
+LARGE = PUBLISHED / "mobilenet_v2_224_int8.tflite"
+
+FIRST_RESULT_SCRIPT = """
+import sys, time
+import numpy as np
+from tfl_run import load
+
+x = np.load(sys.argv[2])["input_0"]
+start = time.process_time()
+load(sys.argv[1], backend="jit").run(x)
+print(time.process_time() - start)
+"""
+
+
+def compiler() -> str:
+    return f"llvmlite {version('llvmlite')}, variant `{JitBackend().machine.target.name}`"
+
+
+def print_latencies(title: str, paths: Sequence[Path], rounds: int) -> None:
+    def rows() -> Iterator[list[str]]:
+        ratios = []
+        for path in paths:
+            with np.load(path.with_suffix(".npz")) as case:
+                runs = {name: checked_runner(path, case, name) for name in ("jit", "numpy")}
+                if xnnpack := litert_runners(path, case).get("XNNPACK"):
+                    runs["XNNPACK"] = xnnpack
+            times = best_times(runs, rounds)
+            ratios += [times["jit"] / times["XNNPACK"]] if xnnpack else []
+            row = [milliseconds(times.get(name)) for name in ("jit", "numpy", "XNNPACK")]
+            yield [f"`{path.stem}`", *row, f"{ratios[-1]:.2f}" if xnnpack else "-"]
+        if ratios:
+            yield ["**geometric mean**", "", "", "", f"**{statistics.geometric_mean(ratios):.2f}**"]
+
+    if paths:
+        print_table(title, ["Model", "jit, ms", "numpy", "XNNPACK", "jit over XNNPACK"], rows())
+
+
+def print_headline(match: str, rounds: int) -> None:
+    paths = [PUBLISHED / f"{name}.tflite" for name in HEADLINE if match in name]
+    print_latencies("MLPerf Tiny and MobileNet v2, one thread", paths, rounds)
+
+
+def print_others(match: str, rounds: int) -> None:
+    paths = [
+        path
+        for path in sorted(PUBLISHED.glob("*.tflite"))
+        if match in path.stem
+        and path.stem not in HEADLINE
+        and any("CONV_2D" in op.name for op in read_model(path).subgraphs[0].operators)
+    ]
+    print_latencies("Every other published model with a convolution, one thread", paths, rounds)
+
+
+def elapsed(run: Run) -> float:
+    """By the clock on the wall. The pause lets the other side's threads stop spinning."""
+    time.sleep(0.05)
+    times = []
+    for _ in range(5):
+        start = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def print_threads(match: str, rounds: int) -> None:
+    def rows(inputs: list[np.ndarray], expected: np.ndarray) -> Iterator[list[str]]:
+        for threads in (1, 2):
+            ours = runner(tfl_run.Interpreter(LARGE, num_threads=threads, backend="jit"), inputs)
+            theirs = runner(LiteRT(str(LARGE), num_threads=threads), inputs)
+            np.testing.assert_array_equal(ours()[0], expected)
+            times = np.min([[elapsed(ours), elapsed(theirs)] for _ in range(rounds)], axis=0)
+            yield [str(threads), *map(milliseconds, times), f"{times[0] / times[1]:.2f}"]
+
+    if match in LARGE.stem:
+        with np.load(LARGE.with_suffix(".npz")) as case:
+            header = ["Threads", "jit, ms", "XNNPACK", "jit over XNNPACK"]
+            table = rows(recorded(case, "input"), case["output_0"])
+            print_table(f"Threads, on `{LARGE.stem}`", header, table)
+
+
+def first_result(cache: str, bytecode: str) -> float:
+    """CPU seconds in a new process, from `load` to a result, with the import of llvmlite."""
+    folders = {"XDG_CACHE_HOME": cache, "PYTHONPYCACHEPREFIX": bytecode}
+    environment = {**os.environ, **folders, "PYTHONDONTWRITEBYTECODE": ""}
+    command = [sys.executable, "-c", FIRST_RESULT_SCRIPT, LARGE, LARGE.with_suffix(".npz")]
+    return float(subprocess.check_output(command, env=environment))
+
+
+def print_loading(match: str, rounds: int) -> None:
+    if match not in LARGE.stem:
+        return
+    with np.load(LARGE.with_suffix(".npz")) as case:
+        reference = {"": litert_runners(LARGE, case)["reference"]}
+    samples = []
+    with tempfile.TemporaryDirectory() as folder:
+        for number in range(max(rounds // 5, 2)):
+            loads = [first_result(f"{folder}/cache{number}", folder) for _ in range(2)]
+            samples.append([*loads, best_times(reference, 1)[""]])
+    *times, unit = np.min(samples, axis=0)
+    rows = [
+        [name, milliseconds(seconds), milliseconds(unit), f"{seconds / unit:.1f}"]
+        for name, seconds in zip(("empty", "filled"), times)
+    ]
+    header = ["Cache", "jit, ms", "one run of the reference kernels", "ratio"]
+    print_table(f"From `load` to the first result, on `{LARGE.stem}`", header, rows)
+
+
+PARTS = {
+    "headline": print_headline,
+    "others": print_others,
+    "threads": print_threads,
+    "loading": print_loading,
+}
