@@ -141,5 +141,6 @@ def _multiply_adds(program: Program, subgraph: Subgraph, step: Step, values: Seq
             None if value is None else TensorSpec(subgraph.tensors[index], value.shape, value)
             for index, value in zip(binding.inputs, values)
         ]
-        kernel = binding.prepare(specs)[0].kernel
+        prepared, _ = binding.prepare(specs)
+        kernel = prepared.kernel if prepared else None
     return int(getattr(kernel, "multiply_adds", 0))

@@ -2,20 +2,15 @@
 
 import copy
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 from tfl_run.arrays import Array, read_only
 from tfl_run.errors import InvalidModel, KernelError
-from tfl_run.interpreter.cache import BoundedCache
 from tfl_run.interpreter.checks import checked, returning_arrays
 from tfl_run.interpreter.step import Invoke, Step
 from tfl_run.ops.kernel import Count, Kernel, Registration
 from tfl_run.ops.node import Environment, NeedsValue, Node, TensorSpec
 from tfl_run.schema.model import ABSENT, Operator, Subgraph
-
-_SHAPES_KEPT = 128
-_LARGEST_VALUE_KEY = 256  # elements; a larger value is not worth remembering a kernel by
 
 
 class Binding:
@@ -46,18 +41,19 @@ class Binding:
         self.takes_call = self.kernel.takes_call or self.kernel.stateful
         self.kernel.init(operator.options)
 
-    def prepare(self, inputs: Sequence[TensorSpec | None]) -> tuple[Step, Node]:
-        """Prepare ahead of a run, as far as shapes and constants allow."""
-        node = self._node(inputs)
+    def prepare(
+        self, inputs: Sequence[TensorSpec | None], values: Sequence[Array | None] | None = None
+    ) -> tuple[Step | None, Node]:
+        """Ahead of a run there are no `values`, and so no step if the kernel asks for one."""
+        node = Node(self.operator, self.subgraph, inputs, self._environment, self._packs, values)
         try:
             kernel = self._prepared(node)
         except NeedsValue:
-            return self.deferred(inputs), node
+            return None, node
         outputs = self.operator.outputs + tuple(self.inputs[i] for i in node.updated_inputs)
         invoke = self._invoker(kernel, node)
-        return Step(
-            self.operator, invoke, self.inputs, outputs, self.takes_call, node, kernel
-        ), node
+        step = Step(self.operator, invoke, self.inputs, outputs, self.takes_call, node, kernel)
+        return step, node
 
     def fold(self, step: Step, node: Node) -> tuple[Array, ...] | None:
         """The outputs, if they are the same in every run of this plan."""
@@ -67,62 +63,11 @@ class Binding:
         if (
             not self.trusted
             or self.takes_call
-            or step.kernel is None
             or any(spec is not None and spec.value is None for spec in specs)
         ):
             return None
         values = [None if spec is None else spec.value for spec in specs]
         return node.pack(_Evaluation(step), *values)
-
-    def deferred(self, known: Sequence[TensorSpec | None]) -> Step:
-        """A step that prepares when it runs, and remembers the result for each set of shapes."""
-        tensors = self.subgraph.tensors
-        variables = tuple(i for i in self.inputs if i != ABSENT and tensors[i].is_variable)
-        constants = [None if spec is None else spec.value for spec in known]
-        varying = [
-            position
-            for position, index in enumerate(self.inputs)
-            if index != ABSENT and constants[position] is None
-        ]
-        first = int(self.takes_call)
-        shaped = [first + position for position in varying]
-        by_value: list[int] = []
-        prepared: BoundedCache[Any, Invoke] = BoundedCache(_SHAPES_KEPT)
-
-        def key_of(arguments: Sequence[Any]) -> Any:
-            shapes = tuple([arguments[i].shape for i in shaped])
-            if not by_value:
-                return shapes
-            values = [arguments[i] for i in by_value]
-            if any(value.size > _LARGEST_VALUE_KEY for value in values):
-                return None
-            return shapes, *[tuple(v.flat) if v.dtype.hasobject else v.tobytes() for v in values]
-
-        def prepare(arguments: Sequence[Any]) -> Invoke:
-            values = arguments[first:]
-            specs = [
-                None if value is None else TensorSpec(tensors[index], value.shape, constant)
-                for index, value, constant in zip(self.inputs, values, constants)
-            ]
-            node = self._node(specs, values)
-            invoke = self._invoker(self._prepared(node), node)
-            if variables:
-                invoke = partial(_with_variables, invoke, node, self.inputs, variables, first)
-            by_value.extend({first + position for position in node.inputs_read} - {*by_value})
-            if (key := key_of(arguments)) is not None:
-                prepared.add(key, invoke)
-            return invoke
-
-        def invoke(*arguments: Any) -> Any:
-            return (prepared.get(key_of(arguments)) or prepare(arguments))(*arguments)
-
-        outputs = self.operator.outputs + variables
-        return Step(self.operator, invoke, self.inputs, outputs, self.takes_call)
-
-    def _node(
-        self, inputs: Sequence[TensorSpec | None], values: Sequence[Array | None] | None = None
-    ) -> Node:
-        return Node(self.operator, self.subgraph, inputs, self._environment, self._packs, values)
 
     def _prepared(self, node: Node) -> Kernel:
         registration = self._registration
@@ -176,24 +121,6 @@ class _Evaluation:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Evaluation)
-
-
-def _with_variables(
-    invoke: Invoke,
-    node: Node,
-    inputs: Sequence[int],
-    variables: Sequence[int],
-    first: int,
-    *arguments: Any,
-) -> Any:
-    """A deferred step lists all of its variable inputs as outputs: fill in those not updated."""
-    result = invoke(*arguments)
-    own = len(node.outputs)
-    results = (result,) if own + len(node.updated_inputs) == 1 else tuple(result)
-    latest = dict(zip(inputs, arguments[first:]))
-    latest.update(zip((inputs[i] for i in node.updated_inputs), results[own:]))
-    results = (*results[:own], *(latest[index] for index in variables))
-    return results[0] if len(results) == 1 else results
 
 
 def _instantiate(registration: Registration) -> Kernel:

@@ -9,6 +9,7 @@ from tfl_run.arrays import Array, Shape, read_only
 from tfl_run.errors import InvalidModel
 from tfl_run.interpreter.binding import Binding, constant
 from tfl_run.interpreter.checks import raise_at
+from tfl_run.interpreter.deferred import deferred_step
 from tfl_run.interpreter.step import Step
 from tfl_run.ops.node import TensorSpec
 from tfl_run.schema.model import ABSENT, Subgraph, Tensor
@@ -50,10 +51,11 @@ def make_plan(
                         raise InvalidModel(f"it overwrites {subgraph.tensors[index]}")
                     defined.add(index)
                 if any(spec is None and i != ABSENT for spec, i in zip(inputs, binding.inputs)):
-                    steps.append(binding.deferred(inputs))
+                    steps.append(deferred_step(binding, inputs))
                     continue
                 step, node = binding.prepare(inputs)
-                values = binding.fold(step, node)
+                values = binding.fold(step, node) if step else None
+                step = step or deferred_step(binding, inputs)
             except Exception as error:
                 raise_at(subgraph.place(operator), error)
             for position, index in enumerate(operator.outputs):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property, partial
+from operator import attrgetter
 from typing import Any
 
 from tfl_run.arrays import Array, Shape
@@ -17,6 +18,7 @@ from tfl_run.limits import Limits
 from tfl_run.schema.model import Subgraph
 
 _PLANS_KEPT = 16
+_shape_of = attrgetter("shape")
 
 
 class Call:
@@ -110,7 +112,8 @@ class Routine:
 
     def __call__(self, call: Call, inputs: Sequence[Array]) -> list[Array]:
         subgraph = self.subgraph
-        executable = self.executable(tuple([value.shape for value in inputs]))
+        shapes = (*map(_shape_of, inputs),)
+        executable = self._executables.get(shapes) or self.executable(shapes)
         values = executable.constants.copy()
         values[CALL] = call
         for index, value in zip(subgraph.inputs, inputs):
