@@ -10,26 +10,31 @@ from pathlib import Path
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 PUBLISHED = SHARED / "cases" / "published"
 
-_TURN_SECONDS = 0.002
+_TURN_SECONDS = 0.01
 _SLOW_SECONDS = 0.15  # a call this long averages the noise out by itself, and gets three turns
 
 
 def best_times(contestants: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
-    """The least CPU seconds for one call of each. They take turns, so that all meet the same
-    noise, and each turn starts with a call that refills the caches."""
+    """The seconds of each one's quickest call. They take turns, so that all meet the same noise.
+    A turn has at least two calls, since the first must refill the caches."""
     best = dict.fromkeys(contestants, math.inf)
-    calls = dict.fromkeys(contestants, 1)
     for number in range(rounds):
         for name, call in contestants.items():
-            if _SLOW_SECONDS < best[name] < math.inf and number >= 3:
+            if best[name] > _SLOW_SECONDS and number >= 3:
                 continue
-            call()
-            start = time.process_time()
-            for _ in range(calls[name]):
-                call()
-            best[name] = min(best[name], (time.process_time() - start) / calls[name])
-            calls[name] = max(int(_TURN_SECONDS / max(best[name], 1e-6)), 1)
+            end = time.perf_counter() + _TURN_SECONDS
+            best[name] = min(best[name], _seconds(call), _seconds(call))
+            while time.perf_counter() < end:
+                best[name] = min(best[name], _seconds(call))
     return best
+
+
+def _seconds(call: Callable[[], object]) -> float:
+    """The wall clock is the finer one. CPU time leaves out the turns of other processes."""
+    cpu_start, start = time.process_time(), time.perf_counter()
+    call()
+    wall = time.perf_counter() - start
+    return min(wall, time.process_time() - cpu_start) if wall > _TURN_SECONDS else wall
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -36,8 +36,9 @@ def layer_operands(
         if weights_type in (INT8, UINT8):
             # The format forbids -128, and LiteRT's x86 hybrid product gives it the wrong sign.
             weights[weights.view(np.int8) == -128] = 127
-        elif weights_type == FLOAT32:  # sums of about 1, so that a clamp hides no rounding error
-            weights /= max(weights.size / max(channels, 1), 1) ** 0.5 * 4
+        elif weights_type == FLOAT32:
+            # Short fractions sum exactly in any order, so cancellation cannot pass for a fault.
+            x, weights = np.round(x * 16) / 16, np.round(weights * 16) / 256
         scaling = None if weights_type == FLOAT32 else quantization(scales, 0, axis)
         bias = draw.choice(const, role)(draw.values(FLOAT32, (channels,)))
         return LayerOperands(fed(x), role(weights, scaling, weights_type), bias, out(FLOAT32), {})

@@ -1,6 +1,7 @@
 """BATCH_MATMUL: matrix products over the last two axes, broadcast over the others."""
 
 import itertools
+import math
 
 import numpy as np
 
@@ -42,6 +43,11 @@ class BatchMatMul(Kernel):
             node.set_output(0, np.empty(output.shape, output.dtype))
         elif right.type == FLOAT32:
             self.invoke = self._float if self.adjoint_left or self.adjoint_right else np.matmul
+            # `matmul` takes matrices one by one, and does outer products without BLAS.
+            is_shared = depth > 0 and math.prod(right.shape[:-2]) == 1 and not self.adjoint_left
+            if is_shared and (depth == 1 or math.prod(left.shape[:-2]) > 1):
+                self._shape = output.shape
+                self.invoke = self._by_one_matrix
         else:
             self._prepare_integer_sums(node, left, right, depth)
 
@@ -93,6 +99,12 @@ class BatchMatMul(Kernel):
         )
         return product
 
+    def _by_one_matrix(self, left: Array, right: Array) -> Array:
+        matrix = right.reshape(right.shape[-2:])
+        rows = left.reshape(-1, left.shape[-1])
+        product: Array = rows.dot(matrix.T if self.adjoint_right else matrix)
+        return product.reshape(self._shape)
+
     def _sums(self, left: Array, right: Array) -> Array:
         steps = self._right
         if steps is None:
@@ -107,7 +119,7 @@ class BatchMatMul(Kernel):
 
     def _hybrid(self, left: Array, right: Array) -> Array:
         rows = left.swapaxes(-1, -2) if self.adjoint_left else left
-        count = np.prod(rows.shape[:-1])
+        count = math.prod(rows.shape[:-1])
         steps, scales = quantize_rows(rows.reshape(count, rows.shape[-1]), self.asymmetric)
         steps = steps.reshape(rows.shape)
         sums = self._sums(steps.swapaxes(-1, -2) if self.adjoint_left else steps, right)

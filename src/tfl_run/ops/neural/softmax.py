@@ -97,8 +97,7 @@ class Softmax(Kernel):
         elif x.type == INT16:
             _require_quantization(output.require(type=INT16), 2**-15, 0)
             # The table's inputs -65535..0 stand for -10..0.
-            scale_times_beta = float(np.float32(x.scale) * np.float32(self.beta))
-            self.multiplier = Multiplier.of(scale_times_beta / (10 / 65535))
+            self.multiplier = Multiplier.of(x.scale * self.beta / (10 / 65535))
             self.invoke = self._int16
         else:
             if output.require(type=(x.type, INT16)).type == INT8:
