@@ -1,5 +1,6 @@
 """Back ends by name."""
 
+import os
 import re
 
 from tfl_run.errors import InvalidInput
@@ -18,7 +19,7 @@ def make_backend(name: str, num_threads: int = 1) -> Backend:
     _require_llvmlite()
     from tfl_run.jit.backend import JitBackend
 
-    return JitBackend(num_threads)
+    return JitBackend(min(num_threads, os.cpu_count() or 1))
 
 
 def _require_llvmlite() -> None:

@@ -23,6 +23,8 @@ from tfl_run.schema.types import FLOAT32
 
 require_llvmlite()
 
+from tfl_run.jit import compiler  # noqa: E402
+
 SIZES = pytest.mark.parametrize("size", [6, 60_000], ids=["copied", "in place"])
 
 
@@ -138,6 +140,16 @@ def test_without_llvmlite_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "llvmlite", None)
     with pytest.raises(InvalidInput, match=r"needs llvmlite; .* pip install 'tfl-run\[jit\]'"):
         tfl_run.load(mixed(6).content, backend="jit")
+
+
+def test_a_system_without_executable_memory_gets_an_error(monkeypatch):
+    def refuse():
+        raise PermissionError
+
+    monkeypatch.setattr("llvmlite.binding.check_jit_execution", refuse)
+    compiler.require_executable_memory.cache_clear()
+    with pytest.raises(InvalidInput, match="use the back end 'numpy'"):
+        make_backend("jit")
 
 
 def test_an_old_llvmlite_is_refused(monkeypatch):

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import zlib
 from functools import partial
 
@@ -13,6 +14,8 @@ from support.native_cases import FAMILIES, LAYERS, TYPES, dense
 from tfl_run.schema.types import FLOAT32, INT8
 
 require_llvmlite()
+
+from llvmlite import binding as llvm  # noqa: E402
 
 from tfl_run.jit import call, compiler, memory, run  # noqa: E402
 from tfl_run.jit.backend import JitBackend  # noqa: E402
@@ -92,7 +95,7 @@ def test_masking_features_chooses_the_next_variant(hidden, expected):
 
 
 def assembly_of(case, target):
-    plan = program_for(case, None).routines[0].executable((case.runs[0][0].shape,)).plan
+    plan = program_for(case, None).routines[0].executable(tuple(x.shape for x in case.runs[0])).plan
     calls = lower(plan.steps[0], call.Machine(target))
     return "\n".join(compiler.assembly(each.source, target) for each in calls).splitlines()
 
@@ -116,3 +119,23 @@ def test_layers_compile_to_the_intended_instructions(name, type, instruction, re
         assert any(instruction in line and register in line for line in lines)
         wider = {"xmm": "ymm", "ymm": "zmm"}.get(register, "none")
         assert not any(wider in line for line in lines)
+
+
+@pytest.mark.parametrize(
+    ("name", "triple"),
+    [(name, "x86_64-unknown-linux-gnu") for name in BY_NAME]
+    + [("portable", "aarch64-unknown-linux-gnu")],
+)
+def test_every_family_compiles_to_code_that_calls_no_library(name, triple, monkeypatch):
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    try:
+        llvm.Target.from_triple(triple)
+    except RuntimeError:
+        pytest.skip(f"this llvmlite cannot compile for {triple}")
+    monkeypatch.setattr(compiler, "_triple", lambda: triple)
+    for family in FAMILIES:
+        for type in (FLOAT32, INT8):
+            lines = assembly_of(family(Draw(1), type), BY_NAME[name])
+            instructions = {re.sub("q$", "", line.split()[0]) for line in lines if line.strip()}
+            assert instructions & {"ret", "call", "bl", "blr"} == {"ret"}

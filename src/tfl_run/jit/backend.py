@@ -7,7 +7,7 @@ from itertools import groupby
 from tfl_run.interpreter.chains import join_tapes
 from tfl_run.interpreter.step import Step
 from tfl_run.jit.call import Call, Machine, Place
-from tfl_run.jit.compiler import host_features
+from tfl_run.jit.compiler import host_features, require_executable_memory
 from tfl_run.jit.lowering import lower
 from tfl_run.jit.run import NativeRun
 from tfl_run.jit.target import Target, best_target
@@ -16,6 +16,7 @@ from tfl_run.ops.node import TensorSpec
 
 class JitBackend:
     def __init__(self, threads: int = 1, target: Target | None = None) -> None:
+        require_executable_memory()
         self.machine = Machine(target or best_target(host_features()), threads)
 
     def __call__(self, steps: Sequence[Step], needed: Collection[int]) -> Sequence[Step]:

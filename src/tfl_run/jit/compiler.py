@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 import llvmlite
 from llvmlite import binding as llvm
 
+from tfl_run.errors import InvalidInput
 from tfl_run.jit import cache as disk
 from tfl_run.jit.target import Target
 from tfl_run.version import __version__
@@ -24,6 +25,17 @@ def host_features() -> frozenset[str]:
         return frozenset(name for name, is_on in llvm.get_host_cpu_features().items() if is_on)
     except RuntimeError:  # LLVM cannot tell on some systems
         return frozenset()
+
+
+@cache
+def require_executable_memory() -> None:
+    """Without it, LLVM would end the process."""
+    try:
+        llvm.check_jit_execution()
+    except OSError as error:
+        raise InvalidInput(
+            "this system does not let programs run code that they compile; use the back end 'numpy'"
+        ) from error
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
 """The native loop that works through a run's calls, on one thread or on several.
 
-The tasks of all calls are numbered in order. A thread claims the next number, waits until the calls
-before that task's own are finished, and does it. So no thread waits for one that has yet to start,
-and one that comes too late finds nothing left and touches nothing but the counters.
+The tasks of all calls are numbered in order. A thread waits until the calls before the next task's
+own are finished, then claims that task and does it. A thread that waits holds no task, so none is
+held up by one that has yet to start or that shares its core. One that comes too late finds nothing
+left, and touches nothing but the counters.
 """
 
 import ctypes
@@ -38,48 +39,51 @@ entry:
   %total = load i64, ptr %schedule
   %give_way.at = getelementptr i64, ptr %schedule, i64 1
   %calls = getelementptr i64, ptr %schedule, i64 2
-  br label %claim
-claim:
-  %latest = phi ptr [%calls, %entry], [%call, %work]
-  %task = atomicrmw add ptr %claimed, i64 1 monotonic
+  br label %look
+look:
+  %latest = phi ptr [%calls, %entry], [%latest, %wait], [%latest, %rest],
+                    [%call, %claim], [%call, %work]
+  %looks = phi i64 [0, %entry], [%more, %wait], [%looks, %rest], [0, %claim], [0, %work]
+  %done = load atomic i64, ptr %finished acquire, align 8
+  %task = load atomic i64, ptr %claimed monotonic, align 8
   %is_task = icmp slt i64 %task, %total
-  br i1 %is_task, label %find, label %wait
+  br i1 %is_task, label %find, label %drain
 find:
-  %candidate = phi ptr [%latest, %claim], [%next, %find]
-  %first.at = getelementptr i64, ptr %candidate, i64 2
-  %end.at = getelementptr i64, ptr %candidate, i64 3
-  %next = getelementptr i64, ptr %candidate, i64 4
+  %call = phi ptr [%latest, %look], [%next, %find]
+  %first.at = getelementptr i64, ptr %call, i64 2
+  %end.at = getelementptr i64, ptr %call, i64 3
+  %next = getelementptr i64, ptr %call, i64 4
   %first = load i64, ptr %first.at
   %end = load i64, ptr %end.at
   %is_found = icmp slt i64 %task, %end
-  br i1 %is_found, label %wait, label %find
-wait:
-  %call = phi ptr [null, %claim], [%candidate, %find]
-  %awaited = phi i64 [%total, %claim], [%first, %find]
+  br i1 %is_found, label %check, label %find
+check:
+  %is_early = icmp slt i64 %done, %first
+  br i1 %is_early, label %wait, label %claim
+claim:
+  %after = add i64 %task, 1
+  %outcome = cmpxchg ptr %claimed, i64 %task, i64 %after monotonic monotonic
+  %is_mine = extractvalue {i64, i1} %outcome, 1
+  br i1 %is_mine, label %work, label %look
+work:
+  %kernel = load ptr, ptr %call
+  %buffers.at = getelementptr i64, ptr %call, i64 1
+  %buffers = load ptr, ptr %buffers.at
+  %number = sub i64 %task, %first
+  call void %kernel(ptr %addresses, ptr %buffers, i64 %number, ptr %scratch)
+  atomicrmw add ptr %finished, i64 1 release
   br label %look
-look:
-  %looks = phi i64 [0, %wait], [%more, %spin], [%looks, %rest]
-  %done = load atomic i64, ptr %finished acquire, align 8
-  %is_early = icmp slt i64 %done, %awaited
-  br i1 %is_early, label %spin, label %ready
-spin:
+drain:
+  %is_busy = icmp slt i64 %done, %total
+  br i1 %is_busy, label %wait, label %exit
+wait:
   %more = add i64 %looks, 1
-  %is_patient = icmp slt i64 %looks, 300000
+  %is_patient = icmp slt i64 %looks, 30000
   br i1 %is_patient, label %look, label %rest
 rest:
   %give_way = load ptr, ptr %give_way.at
   call i32 %give_way()
   br label %look
-ready:
-  br i1 %is_task, label %work, label %exit
-work:
-  %kernel = load ptr, ptr %call
-  %buffers.at = getelementptr i64, ptr %call, i64 1
-  %buffers = load ptr, ptr %buffers.at
-  %number = sub i64 %task, %awaited
-  call void %kernel(ptr %addresses, ptr %buffers, i64 %number, ptr %scratch)
-  atomicrmw add ptr %finished, i64 1 release
-  br label %claim
 exit:
   ret void
 }
@@ -97,7 +101,7 @@ def driver() -> Drive:
 
 @cache
 def give_way_address() -> int:
-    """A wait of more than about 0.1 ms suggests that the awaited thread has lost its core."""
+    """A long wait suggests that the awaited thread has lost its core."""
     if sys.platform == "win32":
         function = ctypes.windll.kernel32.SwitchToThread
     else:

@@ -18,8 +18,8 @@ from tfl_run.ops.math.conversion import Dequantize, Quantize
 from tfl_run.ops.math.elementwise import Elementwise
 from tfl_run.ops.math.rectifiers import HardSwish, LeakyRelu, Prelu, Relu
 from tfl_run.ops.math.sigmoids import Elu, Gelu, Logistic, Tanh
-from tfl_run.ops.math.sums_and_products import Add, Mul, Sub
-from tfl_run.ops.math.unary import Abs, Exp, Log, Neg, Square
+from tfl_run.ops.math.sums_and_products import Add, Mul, SquaredDifference, Sub
+from tfl_run.ops.math.unary import Abs, Exp, Log, Neg, Rsqrt, Sqrt, Square
 from tfl_run.ops.node import Node, TensorSpec
 
 Function: TypeAlias = Callable[..., Value]
@@ -32,6 +32,9 @@ _ON_REALS: dict[type, Function] = {
     Abs: lambda x: x.intrinsic("fabs"),
     Neg: lambda x: (x.view(I32) ^ 2**31).view(F32),
     Square: lambda x: x * x,
+    Sqrt: lambda x: x.intrinsic("sqrt"),
+    Rsqrt: lambda x: x.like(1) / x.intrinsic("sqrt"),
+    SquaredDifference: lambda a, b: (a - b) * (a - b),
     Maximum: lambda a, b: b.where(b.is_nan(), a.at_least(b)),
     Minimum: lambda a, b: b.where(b.is_nan(), a.at_most(b)),
 }
@@ -44,6 +47,7 @@ def elementwise_calls(kernel: Elementwise, node: Node, machine: Machine) -> list
     require(all(spec.dtype in NATIVE_TYPES for spec in (*inputs, y)))
     code, widest = Emitter(), 0
     if len(inputs) == 1 and kernel.table is not None:
+        require(not isinstance(kernel, Sqrt | Rsqrt))  # they must refuse negative values
         function, widest = look_up(code, kernel.table)
     elif inputs[0].dtype == y.dtype == F32:
         function = _on_reals(kernel)
@@ -71,7 +75,7 @@ def _on_reals(kernel: Any) -> Function:
         return lambda x: x.clip(*kernel.clamp)
     if kind is LeakyRelu:
         return partial(reals.leak, slope=kernel.alpha)
-    require(kind in _ON_REALS)
+    require(kind in _ON_REALS and getattr(kernel, "activation", "NONE") == "NONE")
     return _ON_REALS[kind]
 
 

@@ -67,10 +67,11 @@ def _average(total: Value, count: Value) -> Value:
 
 
 def mean_calls(kernel: Mean, node: Node, machine: Machine) -> list[Call]:
-    """For axes that are neighbours, so that the input is [outer, count, inner]."""
-    x, y, axes, count = node.inputs[0], node.outputs[0], kernel.axes, kernel.count
+    """For axes with none but axes of size 1 between them: the input is [outer, count, inner]."""
+    x, y, count = node.inputs[0], node.outputs[0], kernel.count
+    axes = [axis for axis in kernel.axes if x.shape[axis] > 1] or kernel.axes[:1]
     require(x.dtype in NATIVE_TYPES and count < _MOST_TERMS)
-    require(axes and axes[-1] - axes[0] < len(axes))
+    require(axes and math.prod(x.shape[axes[0] : axes[-1] + 1]) == count)
     inner = math.prod(x.shape[axes[-1] + 1 :])
     outer, lanes, dtype = y.size // inner, _lanes(inner, machine), F32 if x.dtype == F32 else I32
     tasks = min(machine.tasks_for(x.size // 8), outer)
