@@ -16,8 +16,10 @@ from tfl_run.ops.neural.finishing import (
 )
 from tfl_run.ops.neural.layer import Hybrid, Layer
 from tfl_run.ops.neural.summing import summation_for
-from tfl_run.ops.neural.tape import Tape
+from tfl_run.ops.neural.tape import Tape, aligned
 from tfl_run.ops.node import Node, TensorSpec
+
+_SMALL_WEIGHTS = 2**18  # these are copied to the layout that BLAS packs fastest
 
 
 class _Packing:
@@ -27,6 +29,11 @@ class _Packing:
         self._layer, self._dtype = layer, x.dtype
 
     def __call__(self, *constants: Array) -> tuple[Array, Finishers]:
+        """Large weights keep the file's layout, and float ones its memory."""
+        steps, finishers = self._pack()
+        return (aligned(steps.T).T if steps.size <= _SMALL_WEIGHTS else steps), finishers
+
+    def _pack(self) -> tuple[Array, Finishers]:
         layer = self._layer
         if layer.requantization is not None:
             bounds = np.iinfo(self._dtype)

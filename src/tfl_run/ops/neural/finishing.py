@@ -10,7 +10,7 @@ from tfl_run.arithmetic.requantization import Requantization
 from tfl_run.arithmetic.staircase import Staircase, staircase
 from tfl_run.arrays import Array
 from tfl_run.ops.activation import real_range
-from tfl_run.ops.neural.tape import Recorder
+from tfl_run.ops.neural.tape import Recorder, aligned
 
 _TILE = 8192  # NumPy copies a broadcast operand to a buffer if its rows are shorter than this
 _FEW = 1024  # up to this many values, the number of calls matters more than the work in each
@@ -91,7 +91,7 @@ class _PerChannel:
         length = y.size // channels // rows * channels
         tiled = self._tiled
         if len(tiled) < length:
-            tiled = self._tiled = np.tile(self._values, length // channels)
+            tiled = self._tiled = aligned(np.tile(self._values, length // channels))
         body, rest = y[: rows * length], y[rows * length :]
         body = body.reshape(rows, length) if rows > 1 else body
         recorder.call(combine, body, tiled[:length], body)

@@ -11,15 +11,16 @@ from tfl_run.arrays import Array, Shape
 from tfl_run.ops.neural.blocks import Block, block_shape, blocks, footprint
 from tfl_run.ops.neural.finishing import Finisher
 from tfl_run.ops.neural.layer import Layer
-from tfl_run.ops.neural.tape import Recorder
+from tfl_run.ops.neural.tape import Recorder, aligned
 from tfl_run.ops.node import Node
 
-# The sizes of blocks, in values. They keep a block's arrays within a second-level cache.
-_SUMS_IN_BLOCK = 40960
-_INPUTS_IN_BLOCK = 65536
+# The sizes of blocks, in values. Larger ones leave the CPU's cache; smaller ones take more calls.
+_SUMS_IN_BLOCK = 40_000
+_INPUTS_IN_BLOCK = 150_000
 _FEWEST_ROWS = 256  # BLAS packs the weights anew for each product, which takes rows to pay for
 _MOST_INPUTS = 2**21
 
+_OWN_CANVAS = 50_000  # a canvas this small is not shared, so its padding is painted only once
 _SMALL_PRODUCT = 16384  # up to here `dot` is the quicker call, although it clears its result first
 _EINSUM_RUN = 1024  # the length of axis at which `einsum` nears its full speed
 
@@ -119,9 +120,13 @@ class _Windowed(Summation):
                 padded = None
                 yield block, recorder.cast("inputs", part, self._dtype)
                 continue
-            canvas = recorder.scratch("inputs", (*shape, x.shape[-1], self._repeats), self._dtype)
-            if is_padded and padded != (shape, inside):
-                recorder.call(canvas.fill, self._layer.input_zero_point)
+            canvas_shape, fill = (*shape, x.shape[-1], self._repeats), self._layer.input_zero_point
+            if block_shape(block) == self.grid and math.prod(canvas_shape) <= _OWN_CANVAS:
+                canvas = aligned(np.full(canvas_shape, fill, self._dtype))
+            else:
+                canvas = recorder.scratch("inputs", canvas_shape, self._dtype)
+                if is_padded and padded != (shape, inside):
+                    recorder.call(canvas.fill, fill)
             padded = shape, inside
             recorder.copy(canvas[inside], part[..., None])
             yield block, canvas.reshape(*shape, -1)
@@ -184,7 +189,7 @@ class Depthwise(_Windowed):
         layer = self._layer
         rows, columns = layer.window
         inputs = rows.stride * (columns.stride + columns.taps * (columns.stride > 1))
-        most = max(min(_SUMS_IN_BLOCK, 2 * _INPUTS_IN_BLOCK // inputs) // layer.channels, 1)
+        most = max(min(_SUMS_IN_BLOCK, _INPUTS_IN_BLOCK // inputs) // layer.channels, 1)
         images, height, width = self._plan(node, shape, most, layer.channels // layer.groups)
         extent = rows._replace(output_size=height).extent
         node.reserve((images, extent, columns.taps, width, layer.channels), steps.dtype)
@@ -207,14 +212,16 @@ class Depthwise(_Windowed):
         together = next(count for count in range(fewest, width + 1) if width % count == 0)
         if together not in self._tiled:
             tiled = self._weights.repeat(together, axis=2)
-            self._tiled[together] = tiled.reshape(rows.taps, columns.taps, -1)
-        outer, run = (images, height, width // together), together * channels
-        strides = (image, row, together * pixel, *taps, size)
-        windows = np.ndarray(
-            (*outer, rows.taps, columns.taps, run), self._dtype, source, 0, strides
+            self._tiled[together] = aligned(tiled.reshape(rows.taps, columns.taps, -1))
+        weights, run = self._tiled[together], together * channels
+        outer = [(images, image), (height, row), (width // together, together * pixel)]
+        sizes, strides = zip(
+            *(axis for axis in outer if axis[0] > 1), *zip(weights.shape, (*taps, size))
         )
-        operands = windows, self._tiled[together]
-        recorder.call(np.einsum, "nhwijc,ijc->nhwc", *operands, out=sums.reshape(*outer, run))
+        windows = np.ndarray(sizes, self._dtype, source, 0, strides)
+        runs, letters = sums.reshape(*sizes[:-3], run), "nhw"[: len(sizes) - 3]
+        subscripts = f"{letters}ijc,ijc->{letters}c"
+        recorder.calls.append(lambda: np.einsum(subscripts, windows, weights, out=runs))
 
 
 class Scatter(Summation):

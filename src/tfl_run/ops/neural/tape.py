@@ -21,6 +21,18 @@ _SMALLEST_BUFFER = 2**18  # bytes; pages that are never touched cost nothing
 _CACHE_LINE = 64
 
 
+def aligned(values: Array) -> Array:
+    """A contiguous copy that starts on a cache line, so that no vector load straddles two."""
+    copy = _aligned_in(np.empty(values.nbytes + _CACHE_LINE, np.uint8), values.shape, values.dtype)
+    copy[...] = values
+    return copy
+
+
+def _aligned_in(buffer: Array, shape: Shape, dtype: Any) -> Array:
+    address = buffer.__array_interface__["data"][0]
+    return np.ndarray(shape, dtype, buffer, -address % _CACHE_LINE)
+
+
 class _Workspace:
     """Buffers by name. Each lives for as long as a recording uses it."""
 
@@ -34,8 +46,7 @@ class _Workspace:
             # Older recordings keep the old buffer. Doubling bounds what they add up to.
             least = _SMALLEST_BUFFER if buffer is None else 2 * len(buffer)
             buffer = self._buffers[name] = np.zeros(max(size, least), np.uint8)
-        address = buffer.__array_interface__["data"][0]
-        return np.ndarray(shape, dtype, buffer, -address % _CACHE_LINE)
+        return _aligned_in(buffer, shape, dtype)
 
 
 _idle_workspaces: list[_Workspace] = []
