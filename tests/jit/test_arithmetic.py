@@ -69,15 +69,23 @@ def test_windows_that_reach_far_past_the_image_stay_on_numpy():
     assert step.backend == "numpy"
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["ADD", "MUL", "MAXIMUM", "MINIMUM", "RELU", "RELU6", "LOGISTIC", "HARD_SWISH", "ABS", "NEG"],
-)
+BINARY = ("ADD", "MUL", "MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE")
+UNARY = ("RELU", "RELU6", "LOGISTIC", "HARD_SWISH", "ABS", "NEG", "SQUARE", "SQRT", "RSQRT")
+
+
+@pytest.mark.parametrize("name", BINARY + UNARY)
 def test_special_floats_come_out_as_on_numpy(name):
-    binary = name in ("ADD", "MUL", "MAXIMUM", "MINIMUM")
-    inputs = [fed(SPECIAL[:, None]), fed(SPECIAL)] if binary else [fed(SPECIAL)]
+    inputs = [fed(SPECIAL[:, None]), fed(SPECIAL)] if name in BINARY else [fed(SPECIAL)]
     case = one_op(name, inputs, [out(FLOAT32)])
     np.testing.assert_allclose(run(case, "jit"), run(case), rtol=1e-6, atol=1e-37)
+
+
+def test_an_infinite_weight_of_a_transposed_layer_reaches_only_its_own_outputs():
+    x, weights = np.ones((1, 1, 1, 1), np.float32), np.float32([1, np.inf]).reshape(1, 1, 2, 1)
+    inputs = [const(np.int32([1, 1, 2, 1])), const(weights), fed(x)]
+    options = Options.builtin("TransposeConvOptions", **STEPS)
+    ((y,),) = run(one_op("TRANSPOSE_CONV", inputs, [out(FLOAT32)], options), "jit")
+    assert y.ravel().tolist() == [1, np.inf]
 
 
 def test_logistic_keeps_its_digits_far_into_the_tail():

@@ -1,5 +1,6 @@
 """What differs between CPUs: the vectors' width and number, and the integer multiply-add."""
 
+import platform
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -40,13 +41,15 @@ _AVX2 = ("avx2", "fma")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
 _PAIRS_256, _PAIRS_512 = "llvm.x86.avx2.pmadd.wd", "llvm.x86.avx512.pmaddw.d.512"
 _QUADS_256, _QUADS_512 = "llvm.x86.avx512.vpdpbusd.256", "llvm.x86.avx512.vpdpbusd.512"
+# Of SSE's 16, some go to copies, since its instructions overwrite an operand.
+_PORTABLE_REGISTERS = 32 if platform.machine().lower() in ("aarch64", "arm64") else 14
 
 TARGETS = (
     Target("avx512-vnni", (*_AVX512, "avx512vnni"), 16, 32, _PAIRS_512, True, _QUADS_512),
     Target("avx512", _AVX512, 16, 32, _PAIRS_512),
     Target("avx-vnni", (*_AVX2, "avxvnni"), 8, 16, _PAIRS_256, True, _QUADS_256),
     Target("avx2", _AVX2, 8, 16, _PAIRS_256),
-    Target("portable", (), 4, 16),
+    Target("portable", (), 4, _PORTABLE_REGISTERS),
 )
 """The fastest first."""
 

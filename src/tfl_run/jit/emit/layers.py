@@ -57,6 +57,7 @@ def _phases(layer: Layer, x: TensorSpec) -> Iterator[tuple[Layer, Geometry, int]
     down, across = layer.window
     require(all(axis.stride <= axis.taps and axis.dilation == 1 for axis in layer.window))
     require(down.stride * across.stride <= _MOST_PHASES)
+    require(np.isfinite(layer.weights).all())  # the padding's zeros would make NaN of any other
     row = across.input_size * layer.channels
     steps = (down.input_size * row, down.stride * row, across.stride * layer.channels)
     for (top, rows, first), (left, columns, second) in product(*map(_axis_phases, layer.window)):
