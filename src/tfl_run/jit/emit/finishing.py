@@ -1,6 +1,7 @@
 """What follows a layer's sums of products: the bias, then the activation or the requantisation."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from itertools import product
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from tfl_run.arithmetic.requantization import Requantization
 from tfl_run.arrays import Array
 from tfl_run.jit.call import require
 from tfl_run.jit.emit import integers
-from tfl_run.jit.ir import F32, F64, I32, I64, U32, Pointer, Value
+from tfl_run.jit.ir import F32, F64, I32, I64, U32, DType, Pointer, Value
 from tfl_run.ops.activation import real_range
 from tfl_run.ops.neural.layer import Layer
 
@@ -35,20 +36,20 @@ class Finisher(NamedTuple):
         (_, fields, lanes), r = self.constants.shape, self.requantization
         vectors = len(sums) // tile
 
-        def scaled(pixel: int, vector: int) -> Value:
-            start = constants + vector * fields * lanes
-            return self.scale(
-                sums[pixel * vectors + vector],
-                lambda field, dtype=I32: (
-                    (start + field * lanes).view(dtype).load(4 * lanes // dtype.itemsize)
-                ),
-            )
+        def scaled(vector: int) -> list[Value]:
+            @cache
+            def field(number: int, dtype: DType = I32) -> Value:
+                start = constants + (vector * fields + number) * lanes
+                return start.view(dtype).load(4 * lanes // dtype.itemsize)
 
+            return [self.scale(each, field) for each in sums[vector::vectors]]
+
+        values = [scaled(vector) for vector in range(vectors)]
         for pixel, first in product(range(tile), range(0, vectors, 1 if r is None else 2)):
-            value = scaled(pixel, first)
+            value = values[first][pixel]
             if r is not None:
                 if first + 1 < vectors:  # two vectors are narrowed for the price of one
-                    value = value.pick(range(2 * lanes), scaled(pixel, first + 1))
+                    value = value.pick(range(2 * lanes), values[first + 1][pixel])
                 value = integers.stored(value, r.zero_point, (r.low, r.high), r.dtype)
             kept = min(value.lanes, width - first * lanes)
             (y + (pixel * step + first * lanes)).store(value.spread(kept))
