@@ -1,7 +1,7 @@
 """set + invoke + get on the published models, beside LiteRT's three kernel sets."""
 
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -73,43 +73,51 @@ def litert_runners(path: Path, case: Any) -> dict[str, Run]:
     return runs
 
 
-def measure(path: Path, backend: str, rounds: int, shortest: float) -> dict[str, float] | None:
-    """None if the optimised kernels do not run the model, or take no more than `shortest`."""
-    with np.load(path.with_suffix(".npz")) as case:
-        runs = litert_runners(path, case)
-        if "optimised" not in runs or best_times({"": runs["optimised"]}, 5)[""] <= shortest:
-            return None
-        return best_times({"tfl-run": checked_runner(path, case, backend), **runs}, rounds)
+def measure(
+    paths: Sequence[Path], backend: str, rounds: int, shortest: float
+) -> dict[str, dict[str, float]]:
+    """By model and runtime, for the models that take the optimised kernels over `shortest`.
+
+    All models share the rounds, so a busy second on the machine costs none of them every turn.
+    """
+    contestants: dict[str, Run] = {}
+    for path in paths:
+        with np.load(path.with_suffix(".npz")) as case:
+            runs = litert_runners(path, case)
+            if "optimised" in runs and best_times({"": runs["optimised"]}, 5)[""] > shortest:
+                runs["tfl-run"] = checked_runner(path, case, backend)
+                contestants |= {f"{path.stem}/{name}": run for name, run in runs.items()}
+    results: dict[str, dict[str, float]] = {}
+    for key, seconds in best_times(contestants, rounds).items():
+        model, name = key.split("/")
+        results.setdefault(model, {})[name] = seconds
+    return results
 
 
-def print_group(
-    title: str, paths: Sequence[Path], backend: str, rounds: int, shortest: float
-) -> None:
-    def rows() -> Iterator[list[str]]:
-        ratios: dict[str, list[float]] = {"optimised": [], "XNNPACK": []}
-        for path in paths:
-            if times := measure(path, backend, rounds, shortest):
-                row = [milliseconds(times.get(name)) for name in ("tfl-run", *RESOLVERS)]
-                for name, found in ratios.items():
-                    found += [times["tfl-run"] / times[name]] if name in times else []
-                    row.append(f"{found[-1]:.2f}" if name in times else "-")
-                yield [f"`{path.stem}`", *row]
-        if all(ratios.values()):
-            means = [f"**{statistics.geometric_mean(found):.2f}**" for found in ratios.values()]
-            yield ["**geometric mean**", "", "", "", "", *means]
-
-    if paths:
+def print_group(title: str, results: dict[str, dict[str, float]]) -> None:
+    rows = []
+    ratios: dict[str, list[float]] = {"optimised": [], "XNNPACK": []}
+    for model, times in results.items():
+        row = [milliseconds(times.get(name)) for name in ("tfl-run", *RESOLVERS)]
+        for name, found in ratios.items():
+            found += [times["tfl-run"] / times[name]] if name in times else []
+            row.append(f"{found[-1]:.2f}" if name in times else "-")
+        rows.append([f"`{model}`", *row])
+    if all(ratios.values()):
+        means = [f"**{statistics.geometric_mean(found):.2f}**" for found in ratios.values()]
+        rows.append(["**geometric mean**", "", "", "", "", *means])
+    if rows:
         header = ["Model", "tfl-run, ms", *RESOLVERS, "over optimised", "over XNNPACK"]
-        print_table(title, header, rows())
+        print_table(title, header, rows)
 
 
 def print_headline(match: str, backend: str, rounds: int) -> None:
     paths = [PUBLISHED / f"{name}.tflite" for name in HEADLINE if match in name]
-    print_group("MLPerf Tiny and MobileNet v2", paths, backend, rounds, 0)
+    print_group("MLPerf Tiny and MobileNet v2", measure(paths, backend, rounds, 0))
 
 
 def print_others(match: str, backend: str, rounds: int) -> None:
     paths = sorted(PUBLISHED.glob("*.tflite"))
     paths = [path for path in paths if match in path.stem and path.stem not in HEADLINE]
     title = "Other published models that take the optimised kernels over 1 ms"
-    print_group(title, paths, backend, rounds, 1e-3)
+    print_group(title, measure(paths, backend, rounds, 1e-3))
