@@ -4,8 +4,6 @@ import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 
-import numpy as np
-
 from tfl_run.arrays import Array
 from tfl_run.errors import InvalidInput
 from tfl_run.interpreter.binding import Binding
@@ -34,6 +32,7 @@ class Program:
         rounding: Rounding = "litert",
     ) -> None:
         self.model = model
+        self._is_closed = False
         self.limits = limits or Limits()
         registry.require_all(model)
         check_calls(model, self.limits)
@@ -60,21 +59,21 @@ class Program:
         Inputs must have their tensors' types. Outputs may share memory with inputs, weights and
         the state; the state shares none with the inputs.
         """
-        if not self._free.alive:
+        if self._is_closed:
             raise InvalidInput("the model is closed")
         if self.stateful:
             inputs = [value.copy() for value in inputs]
-        call = Call(dict(state), observers, self.limits)
+        call = Call({**state}, observers, self.limits)
         try:
-            # Overflow and NaN are results like any other, as they are in C++.
-            with np.errstate(all="ignore"):
-                return self.routines[subgraph](call, inputs), call.state
+            return self.routines[subgraph].run(call, inputs), call.state
         except ObserverFailure as failure:
             raise failure.args[0] from failure.args[0].__cause__
         finally:
-            call.observed.clear()  # it refers back to the call
+            if observers:
+                call.observed.clear()  # it refers back to the call
 
     def close(self) -> None:
+        self._is_closed = True
         for routine in self.routines:
             routine.forget_plans()
         self._free()

@@ -1,10 +1,12 @@
 """A subgraph as a function: its plans by input shape, and one run through them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property, partial
 from operator import attrgetter
 from typing import Any
+
+import numpy as np
 
 from tfl_run.arrays import Array, Shape
 from tfl_run.errors import InvalidModel, TflRunError
@@ -24,7 +26,7 @@ _shape_of = attrgetter("shape")
 class Call:
     """One run of a model. No other run sees it."""
 
-    __slots__ = ("_iterations", "_limits", "observed", "observers", "state")
+    __slots__ = ("_iterations", "_limits", "is_quiet", "observed", "observers", "state")
 
     def __init__(
         self, state: dict[str, Array], observers: Sequence[Observer], limits: Limits
@@ -32,6 +34,8 @@ class Call:
         self.state = state
         self.observers = observers
         self.observed: dict[int, tuple[Executable, list[Instruction]]] = {}
+        self.is_quiet = False
+        """Whether NumPy's floating-point warnings have been turned off for it."""
         self._limits = limits
         self._iterations = 0
 
@@ -52,14 +56,21 @@ class Executable:
     @cached_property
     def plain(self) -> list[Instruction]:
         steps = [step for step in self.plan.steps if step.operator.index not in self.plan.folded]
-        return assemble(self._backend(steps, self._keep) if self._backend else steps, self._keep)
+        return assemble(self._lowered(steps, self._keep), self._keep)
+
+    @cached_property
+    def is_native(self) -> bool:
+        """Whether a plain run does no arithmetic in NumPy."""
+        return all(instruction.step.backend != "numpy" for instruction in self.plain)
 
     @cached_property
     def _separate(self) -> list[Instruction]:
-        steps = self.plan.steps
-        if (backend := self._backend) is not None:
-            steps = [alone for step in steps for alone in backend([step], step.outputs)]
+        steps = [alone for step in self.plan.steps for alone in self._lowered([step], step.outputs)]
         return assemble(steps, self._keep)
+
+    def _lowered(self, steps: Sequence[Step], needed: Collection[int]) -> Sequence[Step]:
+        with np.errstate(all="ignore"):
+            return self._backend(steps, needed) if self._backend else steps
 
     def observed_by(self, call: Call) -> list[Instruction]:
         subgraph = self.plan.subgraph
@@ -110,7 +121,7 @@ class Routine:
         specs = self.executable(tuple(input_shapes)).plan.specs
         return [spec.shape if (spec := specs[index]) else None for index in self.subgraph.outputs]
 
-    def __call__(self, call: Call, inputs: Sequence[Array]) -> list[Array]:
+    def run(self, call: Call, inputs: Sequence[Array]) -> list[Array]:
         subgraph = self.subgraph
         shapes = (*map(_shape_of, inputs),)
         executable = self._executables.get(shapes) or self.executable(shapes)
@@ -121,10 +132,19 @@ class Routine:
         for key, tensor in self.variables.items():
             values[tensor.index] = call.state[key] if key in call.state else initial_value(tensor)
         instructions = executable.observed_by(call) if call.observers else executable.plain
-        execute(subgraph, instructions, values)
-        for key, tensor in self.variables.items():
-            call.state[key] = values[tensor.index]
-        return [values[index] for index in subgraph.outputs]
+        if call.is_quiet or (not call.observers and executable.is_native):
+            execute(subgraph, instructions, values)
+        else:
+            # Overflow and NaN are results like any other, as they are in C++. Saying so takes a
+            # microsecond or two, so it is done once a run.
+            call.is_quiet = True
+            with np.errstate(all="ignore"):
+                execute(subgraph, instructions, values)
+        if self.variables:
+            call.state.update((key, values[tensor.index]) for key, tensor in self.variables.items())
+        return [*map(values.__getitem__, subgraph.outputs)]
+
+    __call__ = run  # for kernels; calling a method by its name is the quicker way
 
     def forget_plans(self) -> None:
         self._executables.clear()

@@ -65,10 +65,12 @@ class Runtime:
         workspace.has_run, workspace.results = True, {}
         subgraph, inputs = workspace.subgraph, workspace.inputs
         try:
+            values = [*map(inputs.__getitem__, subgraph.inputs)]
             outputs, self.state = self.engine.program.run(
-                workspace.index, [inputs[index] for index in subgraph.inputs], self.state, observers
+                workspace.index, values, self.state, observers
             )
-            workspace.results.update(zip(subgraph.outputs, outputs))
+            for position, index in enumerate(subgraph.outputs):
+                workspace.results[index] = outputs[position]
             for index in workspace.variable_inputs:
                 inputs[index] = workspace.results.pop(index, inputs[index])
         except TflRunError as error:

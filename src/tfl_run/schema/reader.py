@@ -203,7 +203,8 @@ def _quantization(table: Table, index: int, shape: tuple[int, ...]) -> Quantizat
     if len(scales) > 1:
         # Older converters gave a one-dimensional bias the axis of its weights.
         axis = 0 if len(shape) == 1 else axis
-        if not 0 <= axis < len(shape) or shape[axis] != len(scales):
+        # An inner tensor's shape may be left empty.
+        if axis < 0 or (shape and shape[axis : axis + 1] != (len(scales),)):
             raise InvalidModel(
                 f"tensor {index} of shape {list(shape)} has {len(scales)} scales for axis {axis}"
             )
