@@ -6,7 +6,7 @@ python benchmarks/run.py [--backend NAME] [--match TEXT] [--only PART]... [--rou
 import argparse
 import os
 
-PARTS = ("headline", "others", "startup", "executor", "growth")
+PARTS = ("headline", "others", "language", "startup", "executor", "growth")
 
 
 def main() -> None:
@@ -20,6 +20,7 @@ def main() -> None:
     # BLAS reads these when NumPy is first imported.
     for library in ("OPENBLAS_NUM", "OMP_NUM", "MKL_NUM", "VECLIB_MAXIMUM"):
         os.environ[f"{library}_THREADS"] = "1"
+    import language
     import latency
     import measuring
     import scaling
@@ -33,12 +34,16 @@ def main() -> None:
         "others": latency.print_others,
         "startup": startup.print_startup,
     }
-    synthetic = {"executor": scaling.print_executor, "growth": scaling.print_growth}
+    fixed = {
+        "language": language.print_language,
+        "executor": scaling.print_executor,
+        "growth": scaling.print_growth,
+    }
     for part in args.only or (on_models if args.match else PARTS):
         if part in on_models:
             on_models[part](args.match, args.backend, args.rounds)
         else:
-            synthetic[part](args.backend, args.rounds)
+            fixed[part](args.backend, args.rounds)
 
 
 if __name__ == "__main__":

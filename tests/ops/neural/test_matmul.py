@@ -67,6 +67,19 @@ def test_hybrid_batches_equal_their_matrices_one_by_one():
         assert_same(got[i, j], litert(single.content, single.runs)[0][0])
 
 
+@pytest.mark.parametrize("type", [INT8, INT16])
+@pytest.mark.parametrize("adj_y", [False, True])
+def test_a_scale_for_each_column_equals_the_columns_one_by_one(type, adj_y, backend):
+    draw, scales = Draw(0), [0.011, 0.003, 0.007]
+    left = fed(draw.values(type, (2, 5, 8)), draw.quantization(type, 0.01, 0.02))
+    right, output = draw.values(INT8, (8, 3)), out(type, quantization(0.04))
+    weights = const(right.T if adj_y else right, quantization(scales, axis=int(not adj_y)))
+    [[got]] = run(matmul(left, weights, output, adj_y=adj_y), backend)
+    for column, scale in enumerate(scales):
+        single = matmul(left, const(right[:, [column]], quantization(scale)), output)
+        assert_same(got[..., [column]], litert(single.content, single.runs)[0][0])
+
+
 @pytest.mark.parametrize("shapes", [((2, 3), (2, 3)), ((2, 1, 1), (3, 1, 1))])
 def test_shapes_must_fit(shapes):
     left, right = (fed(np.ones(shape, np.float32)) for shape in shapes)

@@ -7,29 +7,15 @@ from support.differential import assert_same, run
 from support.draw import Draw
 from support.layers import layer_operands
 from support.models import Case, fed, one_op, out
-from support.shared import shared, unavailable
+from support.other_runtimes import micro
+from support.shared import shared
 from tfl_run.schema.builder import quantization
 from tfl_run.schema.options import Options
 from tfl_run.schema.types import INT8, INT16
 
 
-def micro(case):
-    try:
-        from tflite_micro.python.tflite_micro import runtime
-    except ImportError:
-        unavailable("tflite-micro is not installed")
-    interpreter = runtime.Interpreter.from_bytes(case.content, arena_size=2**20)
-    results = []
-    for inputs in case.runs:
-        for position, value in enumerate(inputs):
-            interpreter.set_input(value, position)
-        interpreter.invoke()
-        results.append(interpreter.get_output(0))
-    return results
-
-
 def assert_equals_micro(case, backend):
-    for [got], want in zip(run(case, backend, rounding="micro"), micro(case), strict=True):
+    for [got], [want] in zip(run(case, backend, rounding="micro"), micro(case), strict=True):
         assert_same(got, want)
 
 
@@ -49,7 +35,7 @@ def test_mlperf_tiny(name, backend):
 
 def test_the_two_roundings_do_differ():
     case = published("anomaly")
-    assert not np.array_equal(np.array(run(case))[:, 0], micro(case))
+    assert not np.array_equal(run(case), micro(case))
 
 
 @pytest.mark.parametrize("type", [INT8, INT16])

@@ -70,7 +70,9 @@ class BatchMatMul(Kernel):
         output = node.outputs[0]
         # LiteRT's int32 form multiplies the stored values, whatever their zero points.
         is_affine = output.type in (INT8, INT16)
-        self.zero_points = (left.zero_point, right.zero_point) if is_affine else (0, 0)
+        self.zero_points = (
+            (left.zero_point, layers.weight_zero_point(right)) if is_affine else (0, 0)
+        )
         left_reach = 255 if left.type == FLOAT32 else _largest_step(left, self.zero_points[0])
         reach = depth * left_reach * _largest_step(right, self.zero_points[1])
         self._summed = exact_dtype(reach)
@@ -78,14 +80,15 @@ class BatchMatMul(Kernel):
         self._right = None
         if right.value is not None:
             self._right = node.pack(_steps, right.value, self.zero_points[1], self._summed)
+        column_axis = right.rank - 1 - self.adjoint_right
         if left.type == FLOAT32:
-            self.weight_scales = layers.weight_scales(right, right.rank - 1 - self.adjoint_right)
+            self.weight_scales = layers.weight_scales(right, column_axis)
             self.invoke = self._hybrid
         elif is_affine:
-            scales = np.array([right.scale], np.float32)
+            scales = layers.weight_scales(right, column_axis)
             rounding = layers.fixed_point_rounding(node, left, None)
             self.requantization = layers.requantization(left, scales, output, "NONE", rounding)
-            offsets, reaches = np.zeros(1, np.int64), np.array([float(reach)])
+            offsets, reaches = np.zeros(len(scales), np.int64), np.full(len(scales), float(reach))
             finisher = integer_finishers(self.requantization, offsets, reaches)(output.size)
             self._finish = Tape([finisher.whole], output.shape, self._summed, output.dtype)
             self.invoke = self._quantized
