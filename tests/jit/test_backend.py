@@ -110,6 +110,13 @@ def test_many_threads_share_a_model(threads):
     assert list(results) == expected * 10
 
 
+def test_micro_rounding_is_honoured():
+    path, x, litert_output = published("mlperf_anomaly_int8")
+    (expected,) = tfl_run.load(path, rounding="micro").run(x).values()
+    (y,) = tfl_run.load(path, rounding="micro", backend="jit").run(x).values()
+    assert y.tolist() == expected.tolist() != litert_output.tolist()
+
+
 def test_a_model_that_has_run_still_pickles():
     path, x, expected = published("mlperf_resnet_int8")
     model = tfl_run.load(path, backend="jit", num_threads=2)

@@ -39,7 +39,7 @@ class Finisher(NamedTuple):
         def scaled(vector: int) -> list[Value]:
             @cache
             def field(number: int, dtype: DType = I32) -> Value:
-                start = constants + (vector * fields + number) * lanes
+                start: Pointer = constants + (vector * fields + number) * lanes
                 return start.view(dtype).load(4 * lanes // dtype.itemsize)
 
             return [self.scale(each, field) for each in sums[vector::vectors]]
