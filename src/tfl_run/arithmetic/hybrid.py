@@ -3,7 +3,7 @@
 The quantised values come back as whole numbers in float32, ready for a BLAS product.
 """
 
-import math
+from array import array
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from tfl_run.arrays import Array
 _ROUNDED = round_half_away(np.concatenate([np.arange(512), np.arange(-512, 0)]) / 2).astype(
     np.float32
 )
+_INTP = np.dtype(np.intp)
 
 
 def quantize_rows(rows: Array, asymmetric: bool) -> tuple[Array, Array]:
@@ -29,23 +30,26 @@ def quantize_row(row: Array, asymmetric: bool) -> tuple[Array, float]:
 
     A quotient of float32 values may be formed in float64: rounding it again does no harm.
     """
-    low, high = min(row.item(row.argmin()), 0.0), max(row.item(row.argmax()), 0.0)
+    low, high = row.item(row.argmin()), row.item(row.argmax())
+    low, high = 0.0 if low > 0 else low, 0.0 if high < 0 else high
     if not 1e-30 < high - low < 1e30:  # zeros, or values that the table's indices cannot hold
         steps, scales = (_asymmetric if asymmetric else _symmetric)(row.reshape(1, -1))
         return steps.reshape(row.shape), scales.item()
     if not asymmetric:
         largest = max(high, -low)
-        halves = row * (254 / largest)
-        return _ROUNDED.take(halves.astype(np.intp)), float(np.float32(largest / 127))
-    scale = float(np.float32(high - low)) / 255
-    below, above = low / scale, high / scale
-    exact = -128 - below if 128 - below < 127 + above else 127 - above
-    zero_point = math.copysign((int(2 * abs(exact)) + 1) // 2, exact)
-    scale = float(np.float32(scale))
-    steps = _ROUNDED.take((row * (2 / scale)).astype(np.intp))
-    if abs(exact - zero_point) > 0.499:  # only then can an end be rounded out of range
-        steps = clamp(steps, np.float32(-128 - zero_point), np.float32(127 - zero_point))
+        return _ROUNDED.take((row * (254 / largest)).astype(_INTP)), _narrowed(largest / 127)
+    wide_scale = _narrowed(high - low) / 255
+    scale, below = _narrowed(wide_scale), low / wide_scale
+    steps = _ROUNDED.take((row * (2 / scale)).astype(_INTP))
+    # The zero point matters only if an end is so near a tie that it may round out of range.
+    if 0.499 < below % 1 < 0.501:
+        steps = _asymmetric(row.reshape(1, -1))[0].reshape(row.shape)
     return steps, scale
+
+
+def _narrowed(value: float) -> float:
+    """`float(np.float32(value))`, only quicker."""
+    return array("f", (value,))[0]
 
 
 def _symmetric(rows: Array) -> tuple[Array, Array]:

@@ -60,7 +60,7 @@ def activator(bias: Array, activation: str, curves: bool = False) -> Callable[[A
     """For float sums that are on no tape. It overwrites them."""
     curve = _CURVES.get(activation) if curves else None
     low, high = (np.array(end, np.float32) for end in real_range("NONE" if curve else activation))
-    has_bias, has_low, has_high = bias.any(), low > -np.inf, high < np.inf
+    has_bias, has_low, has_high = bool(bias.any()), bool(low > -np.inf), bool(high < np.inf)
 
     def activate(y: Array) -> Array:
         if has_bias:

@@ -93,7 +93,8 @@ class Softmax(Kernel):
         self.dtype = output.dtype
         if x.type in (FLOAT32, FLOAT16):
             output.require(type=x.type)
-            self.invoke = self._float
+            is_plain_row = x.type == FLOAT32 and x.size == x.shape[-1] and self.beta == 1
+            self.invoke = self._float_row if is_plain_row else self._float
         elif x.type == INT16:
             _require_quantization(output.require(type=INT16), 2**-15, 0)
             # The table's inputs -65535..0 stand for -10..0.
@@ -114,6 +115,12 @@ class Softmax(Kernel):
         np.exp(powers, out=powers)
         powers /= np.add.reduce(powers, axis=-1, keepdims=True)
         return powers.astype(self.dtype, copy=False)
+
+    def _float_row(self, x: Array) -> Array:
+        """A classifier's last step, where reductions along an axis would take half of the time."""
+        powers: Array = np.exp(x - x.item(x.argmax()))
+        powers /= np.add.reduce(powers, None)
+        return powers
 
     def _fixed_point(self, x: Array) -> Array:
         """The output's whole range stands for 0..1, whatever its scale says."""
