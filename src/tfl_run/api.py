@@ -44,6 +44,8 @@ class LoadedModel:
     def __init__(self, session: Session, settings: Settings) -> None:
         self._session = session
         self._settings = settings
+        self._input_names = tuple(session.entry.inputs)
+        self._input_tensors = tuple(session.entry.inputs.values())
 
     @property
     def inputs(self) -> Mapping[str, Tensor]:
@@ -130,9 +132,9 @@ class LoadedModel:
         return f"<LoadedModel {list(self.inputs)} -> {list(self.outputs)}>"
 
     def _conformed(self, arrays: Sequence[Any], named: Mapping[str, Any]) -> list[Array]:
-        entry = self._session.entry
-        values = arrange(entry, arrays, named)
-        return [conform(value, *port) for value, port in zip(values, entry.inputs.items())]
+        if named or len(arrays) != len(self._input_names):
+            arrays = arrange(self._session.entry, arrays, named)
+        return [*map(conform, arrays, self._input_names, self._input_tensors)]
 
 
 def _restore(

@@ -18,24 +18,33 @@ def murmur_hash_64a(data: bytes, starts: Array, lengths: Array, seed: int) -> Ar
     constants = _by_length(seed, longest).take(lengths, 1)
     state: Array = constants[0]
     if longest >= 8:
+        words = words.copy()  # contiguous and aligned, which NumPy reads much faster
+        mixed = words * _FACTOR
+        mixed ^= mixed >> _SHIFT
+        mixed *= _FACTOR
         for offset in range(0, longest - 7, 8):
-            word = words[offset:].take(starts) * _FACTOR
-            word ^= word >> _SHIFT
-            state = np.where(lengths >= offset + 8, (state ^ word * _FACTOR) * _FACTOR, state)
-        starts = starts + (lengths & ~7)
-    state ^= words.take(starts) & constants[1]
-    state *= constants[2]
+            row = 4 + offset // 4
+            state ^= mixed[offset:].take(starts) & constants[row]
+            state *= constants[row + 1]
+        starts = starts + constants[1].astype(np.intp)
+    state ^= words.take(starts) & constants[2]
+    state *= constants[3]
     state ^= state >> _SHIFT
     state *= _FACTOR
     state ^= state >> _SHIFT
     return state
 
 
-@lru_cache(64)
+@lru_cache(32)
 def _by_length(seed: int, longest: int) -> Array:
-    """The first state, a mask for the bytes after the last whole word, and what multiplies the
-    state after those. With no such bytes, it is left as it is."""
-    factor, lengths = int(_FACTOR), range(longest + 1)
-    first = [(seed ^ length * factor) % 2**64 for length in lengths]
-    masks = [256 ** (length % 8) - 1 for length in lengths]
-    return np.array([first, masks, [factor if mask else 1 for mask in masks]], np.uint64)
+    """A column for each length: the first state; where the bytes after the last whole word begin;
+    and then for those bytes, and for each whole word, a mask and a factor. They are 0 and 1 where
+    a string has no such part, which leaves its state as it is."""
+    lengths = np.arange(longest + 1, dtype=np.uint64)
+    tail = lengths % np.uint64(8)
+    masks = [np.uint64(256) ** tail - np.uint64(1)]
+    masks += [(lengths >= end) * ~np.uint64(0) for end in range(8, longest + 1, 8)]
+    rows = [lengths * _FACTOR ^ np.uint64(seed % 2**64), lengths - tail]
+    for mask in masks:
+        rows += mask, np.where(mask, _FACTOR, np.uint64(1))
+    return np.array(rows)

@@ -23,8 +23,6 @@ _NARROWER_THAN_DTYPE = frozenset({INT2, INT4, UINT4})
 
 def arrange(entry: Entry, positional: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
     """One value for each input, in order. Positional values fill those that are not named."""
-    if not named and len(positional) == len(entry.inputs):
-        return list(positional)
     given: dict[str, Any] = {}
     for alias, value in named.items():
         if (name := entry.input_name(alias)) in given:

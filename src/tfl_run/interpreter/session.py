@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from tfl_run.arrays import Array
 from tfl_run.interpreter.program import Program
 from tfl_run.interpreter.step import Observer
@@ -28,7 +30,7 @@ class Session:
         outputs, state = program.run(self.entry.subgraph.index, inputs, stream.state, observers)
         if program.stateful:
             stream.state = state
-        return {name: value.copy() for name, value in zip(self.entry.outputs, outputs)}
+        return dict(zip(self.entry.outputs, map(np.ndarray.copy, outputs)))
 
     def through(self, signature: str | None) -> "Session":
         """Another entry, on the same state."""

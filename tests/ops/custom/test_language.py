@@ -51,7 +51,11 @@ def test_murmur_hash_at_every_length():
         ("ΟΔΟΣ İ", {}, "^οδοσ i$"),
         ("日本語のテキスト😀", {}, "^日本語のテキスト $"),
         ("abcdef", {"max_splits": 5}, "^abc$"),
-        ("\u023aab", {}, "^\u2c65ab$"),  # a byte longer in small letters; MediaPipe 1.5 reads it all
+        (
+            "\u023aab",
+            {},
+            "^\u2c65ab$",
+        ),  # a byte longer in small letters; MediaPipe 1.5 reads it all
         (b"a\xff\0b", {}, "^a  b$"),
     ],
 )

@@ -3,9 +3,9 @@ import math
 import numpy as np
 import pytest
 
-from support.differential import differential, run
+from support.differential import compare, differential, run
 from support.elementwise import operand, plain_case, scaling, shape
-from support.models import fed, one_op, out
+from support.models import const, fed, one_op, out
 from tfl_run.errors import InvalidModel
 from tfl_run.schema.builder import quantization
 from tfl_run.schema.options import Options
@@ -86,3 +86,10 @@ def test_int16_sigmoids_have_one_output_scale():
     x = fed(np.int16([1]), quantization(1e-3))
     with pytest.raises(InvalidModel, match="'t1' must have scale 1/32768"):
         run(one_op("TANH", [x], [out(INT16, quantization(1e-3))]))
+
+
+@pytest.mark.parametrize("operand", [fed, const])
+def test_prelu_with_slopes_that_are_not_finite(operand, backend):
+    x = np.float32([[2, 2, 2], [0, 0, 0], [-2, -2, -2]])
+    slopes = operand(np.float32([np.inf, -np.inf, np.nan]))
+    compare(one_op("PRELU", [fed(x), slopes], [out(FLOAT32)]), backend)

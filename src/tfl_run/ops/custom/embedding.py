@@ -30,7 +30,8 @@ class MeanEmbedding(Kernel):
     def used(self, batch: Array) -> Array:
         tokens: Array = batch[0]
         # On a sentence, argmin and argmax take a fifth of the time of min and max.
-        if not tokens.size or (tokens[tokens.argmin()] > 0 and tokens[tokens.argmax()] < self.rows):
+        item = tokens.item
+        if self.tokens and item(tokens.argmin()) > 0 and item(tokens.argmax()) < self.rows:
             return tokens
         if (padding := np.flatnonzero(tokens == 0)).size:
             tokens = tokens[: padding[0]]

@@ -12,7 +12,7 @@ from tfl_run.ops.node import Node
 from tfl_run.schema.options import Options
 from tfl_run.schema.types import INT32, STRING
 
-_LONGEST_NGRAM = 1024
+_LONGEST_NGRAM = 64
 
 
 class _Translation(dict[int, str]):

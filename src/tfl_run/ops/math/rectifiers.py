@@ -74,7 +74,9 @@ def _leak_gently(x: Array, slope: Array) -> Array:
 
 
 def _leaking(slopes: Array | None) -> Function:
-    is_gentle = slopes is not None and slopes.max() <= 1 and slopes.all()  # inf * 0 is no number
+    if slopes is None or not np.isfinite(slopes).all():  # the quick forms multiply 0 by the slope
+        return lambda x, slope: np.where(x >= 0, x, x * slope)
+    is_gentle = slopes.max() <= 1 and slopes.all()  # inf * 0 is no number
     return _leak_gently if is_gentle else _leak
 
 
