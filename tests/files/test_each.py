@@ -41,6 +41,7 @@ def test_json_lines_are_printed_or_saved_and_notes_come_once():
     result = tfl_run(*arguments, "--json", "-o", "out.jsonl")
     lines = json_lines(result.stdout)
     assert lines == json_lines(Path("out.jsonl").read_text())
+    assert {line["format"] for line in lines} == {1}
     assert [(line["index"], line["source"]) for line in lines][2] == (2, "x.npy, row 2")
     assert [line["outputs"]["x"]["top"][0]["score"] for line in lines] == [3, 7, 11]
     assert result.stderr == "Note: converted input 'x' from float64 to float32\n"

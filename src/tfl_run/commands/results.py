@@ -23,6 +23,9 @@ from tfl_run.schema.model import Model
 if TYPE_CHECKING:
     from tfl_run.files.stacking import Stacks
 
+LINE_FORMAT = 1
+"""The version of a line of JSON Lines output, which people store."""
+
 
 @dataclass(frozen=True)
 class ClassNames:
@@ -162,7 +165,8 @@ class Results:
         }
 
     def _document(self, result: Result) -> dict[str, Any]:
-        return {"index": self._count, "source": result.place, "outputs": self._described()}
+        place = {"index": self._count, "source": result.place}
+        return {"format": LINE_FORMAT, **place, "outputs": self._described()}
 
     def _echo_item(self, result: Result) -> None:
         if self._output and not (self._as_json or self._top):
