@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from tfl_run.analysis.graph import needed_operators, reachable_subgraphs
+from tfl_run.analysis.measures import is_handle
 from tfl_run.analysis.subject import (
     ModelLike,
     Subject,
@@ -16,12 +17,12 @@ from tfl_run.analysis.subject import (
 from tfl_run.api import LoadedModel
 from tfl_run.arrays import Array
 from tfl_run.errors import InvalidInput
+from tfl_run.files.shapes import FREE, matches
 from tfl_run.interpreter.session import Session
 from tfl_run.schema import buffers
 from tfl_run.schema.entry import find_entry
 from tfl_run.schema.model import Model, Operator, Subgraph, Tensor
 from tfl_run.schema.source import read_model
-from tfl_run.schema.types import RESOURCE, VARIANT
 from tfl_run.schema.writer import write_model
 
 Variables = dict[tuple[int, int], Array]
@@ -111,7 +112,7 @@ def _loaded(subject: Subject, edited: Model) -> LoadedModel:
 
 
 def _value_for(tensor: Tensor, value: Any) -> Array:
-    if tensor.type in (RESOURCE, VARIANT):
+    if is_handle(tensor):
         raise InvalidInput(f"{tensor} is a {tensor.type} handle, which cannot be given a value")
     try:
         array = fitted(value, tensor.name, tensor)
@@ -121,10 +122,8 @@ def _value_for(tensor: Tensor, value: Any) -> Array:
     if (1,) * (len(tensor.shape) - array.ndim) + array.shape == tensor.shape:
         return array.reshape(tensor.shape)
     # The stored shape of any other tensor is a hint: it may be empty, and its batch may change.
-    wanted = (-1, *(tensor.shape_signature or tensor.shape)[1:])
-    fits_hint = not tensor.shape or (
-        array.ndim == len(wanted) and all(w in (-1, n) for w, n in zip(wanted, array.shape))
-    )
+    wanted = (FREE, *(tensor.shape_signature or tensor.shape)[1:])
+    fits_hint = not tensor.shape or matches(array.shape, wanted)
     if tensor.buffer is not None or tensor.is_variable or not fits_hint:
         raise InvalidInput(
             f"{tensor} has shape {list(tensor.shape)} but is given {list(array.shape)}"

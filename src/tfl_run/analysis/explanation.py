@@ -229,7 +229,7 @@ def _steps(scaling: Requantization, accumulator: int) -> tuple[tuple[str, int | 
         product = accumulator * float(scaling.factor)
         return ("times the factor, in float64", product), ("rounded, ties away from zero", scaled)
     if scaling.rounding == "wide":
-        short = min((multiplier + 2**15) >> 16, 2**15 - 1)
+        short = int(scaling.multiplier.short_significand)
         return (
             (f"times {short}, the multiplier in 16 bits", accumulator * short),
             (f"over 2^{15 - shift}, ties upward", scaled),

@@ -12,7 +12,7 @@ from tfl_run.analysis.subject import ModelLike, Subject, TensorKey, find_outer_t
 from tfl_run.arrays import Array, Shape
 from tfl_run.errors import InvalidInput, TflRunError
 from tfl_run.files.outputs import replacing, save_npz
-from tfl_run.schema.model import ABSENT, Model, Operator, Signature, Subgraph, Tensor
+from tfl_run.schema.model import ABSENT, Model, Operator, Signature, Subgraph, Tensor, downstream
 from tfl_run.schema.writer import write_model
 
 Keys = TensorKey | Sequence[TensorKey]
@@ -57,7 +57,7 @@ def cut_out(subject: Subject, start: Keys, end: Keys, sample: Sequence[Array] | 
     ends = _indices(subject, end) or list(whole.outputs)
     starts = _indices(subject, start)
     if starts and not _indices(subject, end):
-        ends = [index for index in ends if index in _downstream(whole, starts)] or ends
+        ends = [index for index in ends if index in downstream(whole, starts)] or ends
     operators, fed = _between(model, whole, starts, ends)
     arriving = [] if sample is None else _values_at(subject, fed, sample)
     shapes = {index: value.shape for index, value in zip(fed, arriving)}
@@ -85,21 +85,13 @@ def _indices(subject: Subject, keys: Keys) -> list[int]:
     return list(dict.fromkeys(found))
 
 
-def _downstream(whole: Subgraph, starts: Sequence[int]) -> set[int]:
-    reached = set(starts)
-    for operator in whole.operators:
-        if not reached.isdisjoint(operator.inputs):
-            reached.update(operator.outputs)
-    return reached
-
-
 def _between(
     model: Model, whole: Subgraph, starts: Sequence[int], ends: Sequence[int]
 ) -> tuple[list[Operator], list[int]]:
     """The piece's operators and inputs."""
     given = {*starts, *whole.inputs}
     if starts:  # what the model's inputs reach by other ways is fed, not computed again
-        others = _downstream(whole, whole.inputs) - _downstream(whole, starts)
+        others = downstream(whole, whole.inputs) - downstream(whole, starts)
         given |= others - constant_tensors(whole)
     operators = needed_operators(model, whole, ends, given)
     read = dict.fromkeys(index for operator in operators for index in operator.inputs)

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from tfl_run.arrays import Array
-from tfl_run.files.real import is_quantized, real_values, stored_range
+from tfl_run.files.real import is_quantized, real_values
 from tfl_run.schema.model import Tensor
-from tfl_run.schema.types import RESOURCE, VARIANT
+from tfl_run.schema.types import RESOURCE, VARIANT, integer_range
 
 # For tolerances. A sum that cancels to almost 0 still carries the rounding of its terms.
 _LEAST_MAGNITUDE = 0.01
@@ -30,7 +30,7 @@ def count_saturated(value: Array, tensor: Tensor) -> int:
     """Values at an end of the type's range. An end that stands for 0, as after a ReLU, is none."""
     if tensor.quantization is None or not is_quantized(tensor) or value.dtype.kind not in "iu":
         return 0
-    ends = set(stored_range(tensor)) - {int(tensor.quantization.zero_points[0])}
+    ends = set(integer_range(tensor.type)) - {int(tensor.quantization.zero_points[0])}
     return sum(int(np.count_nonzero(value == end)) for end in ends)
 
 

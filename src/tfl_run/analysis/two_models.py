@@ -14,10 +14,11 @@ from tfl_run.analysis.recording import Recording
 from tfl_run.analysis.results import Diff, Layer
 from tfl_run.analysis.subject import converted, fitted, same_representation
 from tfl_run.arrays import Array
-from tfl_run.errors import InvalidInput, TflRunError
+from tfl_run.errors import InvalidInput
 from tfl_run.files.conform import as_numbers
 from tfl_run.files.real import is_quantized
 from tfl_run.interpreter.session import Session
+from tfl_run.schema.located import located
 from tfl_run.schema.model import Operator, Tensor
 
 _UNEXPLAINED = 0.1  # the most of an operator's noise that may remain if its input is to blame
@@ -61,11 +62,8 @@ def _for_both(value: Any, name: str, a: Tensor, b: Tensor) -> tuple[Array, Array
 
 
 def _record(side: str, session: Session, inputs: Sequence[Array]) -> Recording:
-    try:
+    with located(f"model {side}"):
         return Recording(session, inputs)
-    except TflRunError as error:
-        error.locate(f"model {side}")
-        raise
 
 
 class _Comparison:

@@ -26,6 +26,11 @@ class Multiplier(NamedTuple):
         vanishes = shift < -31
         return cls(wide(np.where(vanishes, 0, significand)), wide(np.where(vanishes, 0, shift)))
 
+    @property
+    def short_significand(self) -> Array:
+        """Rounded to 16 bits, so that the factor is about this / 2**15 * 2**shift."""
+        return wide(np.minimum((self.significand + 2**15) >> 16, 0x7FFF))
+
     def apply(self, x: Any) -> Array:
         """Scale int32 values with two roundings: after the high multiply and after the shift."""
         shifted = fixed_point.wrap(wide(x) << np.maximum(self.shift, 0))
@@ -34,6 +39,5 @@ class Multiplier(NamedTuple):
 
     def apply_wide(self, x: Any) -> Array:
         """Scale 48-bit values, as 16x8 kernels do: a 16-bit significand, one rounding, ties up."""
-        significand = np.minimum((self.significand + 2**15) >> 16, 0x7FFF)
-        bits = 15 - self.shift
+        significand, bits = self.short_significand, 15 - self.shift
         return fixed_point.wrap((wide(x) * significand + (wide(1) << (bits - 1))) >> bits)

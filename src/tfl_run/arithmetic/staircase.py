@@ -79,7 +79,7 @@ def _line_of(requantization: Requantization, shape: tuple[int, ...]) -> tuple[Ar
     shift = shift.astype(np.intc) + no_shift
     if requantization.rounding == "wide":
         grid = np.ldexp(1.0, shift - 15)
-        slope = np.minimum((significand + 2**15) >> 16, 0x7FFF) * grid
+        slope = requantization.multiplier.short_significand * grid
         return np.where(shift < 15, slope, np.inf), grid, no_shift
     grid = np.ldexp(1.0, shift - 31)
     return significand * grid, np.minimum(grid, 0.5), np.maximum(-shift, 0)

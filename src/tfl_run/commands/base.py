@@ -101,6 +101,9 @@ plugin_option = click.option(
     "--plugin", "plugin_files", multiple=True, metavar="FILE.py",
     help="Add or override operators. Repeatable.",
 )  # fmt: skip
+signature_option = click.option(
+    "--signature", metavar="KEY", help="The signature to run; by default the main one."
+)
 
 
 def registry_with(plugin_files: tuple[str, ...]) -> Registry:

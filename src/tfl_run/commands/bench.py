@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 import click
 
 from tfl_run.analysis.profile import Profile, profile
-from tfl_run.commands.base import Command, json_option, settings_options
+from tfl_run.commands.base import Command, json_option, settings_options, signature_option
 from tfl_run.commands.feeding import Feed, feed_options
 from tfl_run.commands.terminal import byte_size, echo, echo_json, echo_table
 from tfl_run.schema.source import read_model
@@ -18,7 +18,7 @@ _MOST_ROWS = 200
 @click.command("bench", cls=Command)
 @click.argument("model")
 @feed_options
-@click.option("--signature", metavar="KEY", help="The signature to run; by default the main one.")
+@signature_option
 @click.option("--runs", type=click.IntRange(min=1), help="How many; by default, a second's worth.")
 @json_option
 @settings_options

@@ -14,7 +14,7 @@ from tfl_run.analysis.pairing import paired_inputs
 from tfl_run.analysis.sources import RUNTIMES
 from tfl_run.analysis.subject import stack_size, unstacked
 from tfl_run.api import LoadedModel
-from tfl_run.commands.base import Command, json_option, settings_options
+from tfl_run.commands.base import Command, json_option, settings_options, signature_option
 from tfl_run.commands.feeding import Feed, feed_options
 from tfl_run.commands.findings import echo_diff
 from tfl_run.commands.probes import Reports, report_options
@@ -34,7 +34,7 @@ OVER_THRESHOLD = 3
 @click.argument("b", required=False)
 @feed_options
 @click.option("--against", type=click.Choice(list(RUNTIMES)), help="Run A there, in place of B.")
-@click.option("--signature", metavar="KEY", help="The signature to run; by default the main one.")
+@signature_option
 @click.option(
     "--min-snr", type=float, metavar="DB",
     help="A threshold: exit with 3 if an operator's own SNR, or an output's, is below this.",

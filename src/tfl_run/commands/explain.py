@@ -6,7 +6,7 @@ import click
 
 from tfl_run.analysis import Explanation, explain
 from tfl_run.api import LoadedModel
-from tfl_run.commands.base import Command, json_option, settings_options
+from tfl_run.commands.base import Command, json_option, settings_options, signature_option
 from tfl_run.commands.feeding import Feed, feed_options
 from tfl_run.commands.terminal import echo, echo_json, echo_table, shorten, width
 from tfl_run.schema.source import read_model
@@ -31,7 +31,7 @@ def _indices(ctx: click.Context, parameter: click.Parameter, text: str) -> list[
     help="A position such as 0,5,5,3, or one flat index.",
 )  # fmt: skip
 @click.option("--terms", is_flag=True, help="List every product.")
-@click.option("--signature", metavar="KEY", help="The signature to run; by default the main one.")
+@signature_option
 @json_option
 @settings_options
 def command(

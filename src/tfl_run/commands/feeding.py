@@ -52,18 +52,15 @@ class Feed:
     def each(self) -> bool:
         return self.reading.each
 
-    def sample(self, session: Session, quantize: bool | None = None) -> list[Array]:
+    def sample(self, session: Session) -> list[Array]:
         """One value for each of the session's inputs. With --each, those of the first run."""
-        samples = self.samples(session, quantize)
-        return next(samples) if self.each else list(samples)[0]  # noqa: RUF015 - notes come last
+        samples = self.samples(session)
+        first = next(samples) if self.each else list(samples)[0]  # noqa: RUF015 - notes come last
+        return first.inputs
 
-    def samples(self, session: Session, quantize: bool | None = None) -> Iterator[list[Array]]:
-        """The inputs of each run, read as they are needed. `quantize` overrides --quantize."""
-        return (sample.inputs for sample in self.placed_samples(session, quantize))
-
-    def placed_samples(self, session: Session, quantize: bool | None = None) -> Iterator[Sample]:
-        """As `samples`, with where each came from."""
-        request = self._request(session, quantize)
+    def samples(self, session: Session) -> Iterator[Sample]:
+        """The inputs of each run, read as they are needed, with where they came from."""
+        request = self._request(session)
         for item in self._items(request):
             inputs = []
             for name in session.entry.inputs:
@@ -73,7 +70,7 @@ class Feed:
 
     def given(self, session: Session) -> Iterator[list[Any]]:
         """As `samples`, but arrays keep the type and shape that their files gave them."""
-        for item in self._items(self._request(session, None)):
+        for item in self._items(self._request(session)):
             yield [
                 value if tensor.type == STRING else as_numbers(value, name, tensor)
                 for name, tensor in session.entry.inputs.items()
@@ -85,9 +82,8 @@ class Feed:
         paths = [Path(_split(argument, entry)[1]) for argument in self.files]
         return [file for path in paths for file in (files_in(path) if path.is_dir() else [path])]
 
-    def _request(self, session: Session, quantize: bool | None) -> Request:
-        reading = self.reading if quantize is None else replace(self.reading, quantize=quantize)
-        program, note_once = session.program, cache(_note)
+    def _request(self, session: Session) -> Request:
+        program, reading, note_once = session.program, self.reading, cache(_note)
         return Request(
             program.model, session.entry, program.limits, reading, note_once, Quantizer(), set()
         )

@@ -16,6 +16,7 @@ _NAME_WIDTH = 36
 def command(plugin_files: tuple[str, ...], as_json: bool) -> None:
     """List the operators that have a kernel, and their types."""
     registry = registry_with(plugin_files)
+    registrations = registry.registrations()
     operators = [
         {
             "name": entry.name,
@@ -23,13 +24,13 @@ def command(plugin_files: tuple[str, ...], as_json: bool) -> None:
             "plugin": (entry.name, entry.is_custom) in registry.added,
             "types": None if entry.types is None else [str(member) for member in entry.types],
         }
-        for entry in registry.registrations()
+        for entry in registrations
     ]
     if as_json:
         echo_json({"operators": operators})
         return
     for is_custom, title in ((False, "builtin"), (True, "custom")):
-        group = [entry for entry in registry.registrations() if entry.is_custom == is_custom]
+        group = [entry for entry in registrations if entry.is_custom == is_custom]
         echo(f"{len(group)} {title} operators", bold=True)
         for entry in group:
             types = " ".join(map(str, entry.types)) if entry.types else "any type"

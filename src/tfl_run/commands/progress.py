@@ -2,12 +2,9 @@
 
 import sys
 import time
-from collections.abc import Iterable, Iterator
-from typing import TypeVar
 
 from tfl_run.commands.terminal import width
 
-T = TypeVar("T")
 _SECONDS_BETWEEN_DRAWS = 0.1
 _BAR_WIDTH = 20
 
@@ -49,14 +46,6 @@ class Progress:
         minutes, seconds = divmod(round(max(self.total - self.done, 0) / rate), 60)
         count = f"{self.done:,}/{self.total:,} {self._unit}"
         return f"[{bar}] {count}  {rate:,.1f}/s  {minutes}:{seconds:02} left"
-
-
-def progress(items: Iterable[T], total: int | None = None, unit: str = "items") -> Iterator[T]:
-    """`items`, with a bar that advances as each is done with."""
-    with Progress(total, unit) as bar:
-        for item in items:
-            yield item
-            bar.advance()
 
 
 def wipe() -> None:

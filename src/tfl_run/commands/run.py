@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from tfl_run.commands.base import Callback, Command, json_option, settings_options
+from tfl_run.commands.base import Callback, Command, json_option, settings_options, signature_option
 from tfl_run.commands.feeding import Feed, feed_options
 from tfl_run.commands.probes import Probes, probe_options
 from tfl_run.commands.results import ClassNames, Result, Results, class_names, run_sample
@@ -26,7 +26,7 @@ def _file_option(*names: str, help: str) -> Callable[[Callback], Callback]:
 @click.argument("model")
 @feed_options
 @click.option("--member", metavar="NAME", help="The model to run from a .task bundle.")
-@click.option("--signature", metavar="KEY", help="The signature to run; by default the main one.")
+@signature_option
 @click.option("--top", type=click.IntRange(min=1), metavar="K", help="Print the K best classes.")
 @_file_option("--labels", help="Class names for --top, one to a line; by default the model's.")
 @_file_option("-o", "--output", help="Save the outputs as .npz or .jsonl, or a single one as .npy.")
@@ -99,7 +99,7 @@ def _runs(
     observers: Sequence[Observer],
     jobs: int,
 ) -> Generator[Result, None, None]:
-    samples = feed.placed_samples(session)
+    samples = feed.samples(session)
     if jobs == 1:
         return (
             run_sample(session, sample, observers, is_one_of_many=feed.each) for sample in samples

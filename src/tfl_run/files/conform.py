@@ -9,11 +9,11 @@ import numpy as np
 from tfl_run.arrays import Array, string_array
 from tfl_run.errors import InvalidInput
 from tfl_run.files.quantize import describe_scaling
-from tfl_run.files.real import is_quantized, stored_range
+from tfl_run.files.real import is_quantized
 from tfl_run.files.shapes import check_layout, takes, with_unit_axes
 from tfl_run.schema.entry import Entry, quoted
 from tfl_run.schema.model import Tensor
-from tfl_run.schema.types import BOOL, INT2, INT4, STRING, UINT4
+from tfl_run.schema.types import BOOL, INT2, INT4, STRING, UINT4, integer_range
 
 Note = Callable[[str], None]
 
@@ -119,7 +119,7 @@ def _check_integers(array: Array, name: str, tensor: Tensor) -> None:
     if array.dtype.kind == "f":
         is_whole = np.isfinite(array) & (array == np.trunc(array))
         _refuse(~is_whole, array, name, tensor, "is not a whole number")
-    low, high = (0, 1) if tensor.type == BOOL else stored_range(tensor)
+    low, high = (0, 1) if tensor.type == BOOL else integer_range(tensor.type)
     # As Python's numbers, since NumPy would round a 64-bit bound to compare it with a float.
     if array.size and not (low <= int(array.min()) and int(array.max()) <= high):
         exact = array.astype(object)

@@ -9,9 +9,9 @@ from tfl_run.arithmetic import affine
 from tfl_run.arithmetic.rounding import clamp, round_half_away
 from tfl_run.arrays import Array
 from tfl_run.errors import InvalidInput, InvalidModel
-from tfl_run.files.real import stored_range
 from tfl_run.files.shapes import takes, with_unit_axes
 from tfl_run.schema.model import Tensor
+from tfl_run.schema.types import integer_range
 
 
 def describe_scaling(tensor: Tensor) -> str:
@@ -52,7 +52,7 @@ class Quantizer:
         if (is_nan := np.isnan(unclipped)).any():
             position = [int(i) for i in np.unravel_index(is_nan.argmax(), real.shape)]
             raise InvalidInput(f"input '{name}' cannot be quantised: NaN at position {position}")
-        clipped = np.asarray(clamp(unclipped, *map(float, stored_range(tensor))))
+        clipped = np.asarray(clamp(unclipped, *map(float, integer_range(tensor.type))))
         self._seen[name, tensor] += real.size
         self._clipped[name, tensor] += int(np.count_nonzero(clipped != unclipped))
         return clipped.astype(tensor.type.dtype)
@@ -64,7 +64,7 @@ class Quantizer:
             if clipped := self._clipped[name, tensor]:
                 text += f"; clipped {clipped:,} of {seen:,} values"
                 if scaling and not scaling.per_axis:
-                    ends = np.array(stored_range(tensor), np.int64)
+                    ends = np.array(integer_range(tensor.type), np.int64)
                     low, high = affine.dequantize(ends, scaling.scales, scaling.zero_points)
                     text += f" to {low:.5g}..{high:.5g}"
             yield text

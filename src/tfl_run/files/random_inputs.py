@@ -5,6 +5,7 @@ import numpy as np
 from tfl_run.arrays import Array, string_array
 from tfl_run.limits import Limits
 from tfl_run.schema.model import Tensor
+from tfl_run.schema.types import integer_range
 
 _LETTERS = np.frombuffer(b"abcdefghijklmnopqrstuvwxyz      ", np.uint8)
 
@@ -21,5 +22,5 @@ def random_input(tensor: Tensor, generator: "np.random.Generator", limits: Limit
         return np.asarray(generator.uniform(-1, 1, shape), dtype)
     if dtype.kind == "b" or tensor.type.bits > 16:
         return np.asarray(generator.integers(0, 2, shape), dtype)
-    lowest = -(2 ** (tensor.type.bits - 1)) if dtype.kind == "i" else 0
-    return np.asarray(generator.integers(lowest, lowest + 2**tensor.type.bits, shape), dtype)
+    lowest, highest = integer_range(tensor.type)
+    return np.asarray(generator.integers(lowest, highest + 1, shape), dtype)

@@ -6,18 +6,13 @@ from tfl_run.arithmetic import affine
 from tfl_run.arithmetic.rounding import clamp, round_half_away
 from tfl_run.arrays import Array
 from tfl_run.schema.model import Tensor
+from tfl_run.schema.types import integer_range
 
 
 def is_quantized(tensor: Tensor) -> bool:
     """Some converters leave scales on float tensors, or a scale of 0 on plain integers."""
     scaling = tensor.quantization
     return scaling is not None and tensor.type.dtype.kind in "iu" and bool(scaling.scales.any())
-
-
-def stored_range(tensor: Tensor) -> tuple[int, int]:
-    """The lowest and highest value of an integer tensor's type."""
-    lowest = -(2 ** (tensor.type.bits - 1)) if tensor.type.dtype.kind == "i" else 0
-    return lowest, lowest + 2**tensor.type.bits - 1
 
 
 def real_values(value: Array, tensor: Tensor) -> Array:
@@ -35,7 +30,7 @@ def stored_values(real: Array, tensor: Tensor) -> Array:
             return real.astype(tensor.type.dtype, copy=False)
         scales, zero_points = parameters
         steps = np.nan_to_num(round_half_away(np.divide(real, scales, dtype=np.float32)))
-        stored = clamp(np.add(steps, zero_points, dtype=np.float64), *stored_range(tensor))
+        stored = clamp(np.add(steps, zero_points, dtype=np.float64), *integer_range(tensor.type))
         return np.asarray(stored).astype(tensor.type.dtype)
 
 

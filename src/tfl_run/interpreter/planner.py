@@ -20,8 +20,6 @@ class Plan:
     subgraph: Subgraph
     steps: Sequence[Step]
     """One for each operator."""
-    folded: frozenset[int]
-    """The operators whose outputs are constants here, so that a plain run skips them."""
     specs: Sequence[TensorSpec | None]
     """By tensor index. None for a dynamic tensor, and for one that is not used."""
 
@@ -33,7 +31,7 @@ def make_plan(
     for index, shape in zip(subgraph.inputs, input_shapes):
         specs[index] = TensorSpec(subgraph.tensors[index], tuple(shape))
     defined = {ABSENT, *subgraph.inputs}
-    steps, folded = [], set()
+    steps = []
 
     def spec_of(index: int) -> TensorSpec | None:
         if index not in defined:
@@ -65,14 +63,13 @@ def make_plan(
                 elif node.output_shapes.get(position) is not None:
                     specs[index] = spec
             if values is not None:
-                folded.add(operator.index)
                 step = Step(
                     operator, constant(values), step.inputs, step.outputs, backend="constant"
                 )
             steps.append(step)
     for index in subgraph.outputs:
         spec_of(index)
-    return Plan(subgraph, steps, frozenset(folded), specs)
+    return Plan(subgraph, steps, specs)
 
 
 def initial_value(tensor: Tensor) -> Array:

@@ -55,7 +55,7 @@ class Executable:
 
     @cached_property
     def plain(self) -> list[Instruction]:
-        steps = [step for step in self.plan.steps if step.operator.index not in self.plan.folded]
+        steps = [step for step in self.plan.steps if step.backend != "constant"]
         return assemble(self._lowered(steps, self._keep), self._keep)
 
     @cached_property

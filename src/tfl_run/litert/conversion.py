@@ -7,6 +7,7 @@ import numpy as np
 from tfl_run.arrays import Array, Shape, string_array
 from tfl_run.litert.errors import InterpreterValueError
 from tfl_run.schema.model import Tensor
+from tfl_run.schema.types import integer_range
 
 
 def tensor_value(given: Any, tensor: Tensor, shape: Shape) -> Array:
@@ -31,8 +32,8 @@ def tensor_value(given: Any, tensor: Tensor, shape: Shape) -> Array:
     if dtype.hasobject:
         return _strings(value, tensor)
     if dtype.kind in "iu" and tensor.type.bits < 8:
-        low = -(2 ** (tensor.type.bits - 1)) if dtype.kind == "i" else 0
-        if (outside := value[(value < low) | (value >= low + 2**tensor.type.bits)]).size:
+        low, high = integer_range(tensor.type)
+        if (outside := value[(value < low) | (value > high)]).size:
             raise InterpreterValueError(f"Cannot set {tensor}: {outside[0]} is no {tensor.type}")
     return value.astype(dtype, order="C")
 

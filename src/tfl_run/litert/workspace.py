@@ -13,6 +13,7 @@ import numpy as np
 
 from tfl_run.arrays import Array, Shape, read_only
 from tfl_run.errors import TflRunError
+from tfl_run.files.shapes import matches
 from tfl_run.interpreter.planner import initial_value
 from tfl_run.litert.conversion import tensor_value
 from tfl_run.litert.engine import Engine
@@ -60,10 +61,9 @@ class Workspace:
         """Any tensor may be resized, but allocation overrules all except the inputs."""
         tensor = self.tensor(index, InterpreterRuntimeError)
         pattern = tensor.shape_signature or self.shape(tensor)
-        fits = len(pattern) == len(shape) and all(p in (-1, n) for p, n in zip(pattern, shape))
         is_input = index in self.subgraph.inputs
         problem = None
-        if strict and not fits:
+        if strict and not matches(shape, pattern):
             problem = f"strict=True changes only the sizes that are -1 in {list(pattern)}"
         elif shape == self.shape(tensor):
             return

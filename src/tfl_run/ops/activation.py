@@ -27,7 +27,11 @@ def real_range(activation: str) -> tuple[float, float]:
 
 def quantized_range(activation: str, output: TensorSpec) -> tuple[int, int]:
     """The clamp in the output's stored values."""
+    return range_in_steps(real_range(activation), output)
+
+
+def range_in_steps(real: tuple[float, float], output: TensorSpec) -> tuple[int, int]:
     bounds = np.iinfo(output.dtype)
-    steps = round_half_away(np.array(real_range(activation), np.float32) / np.float32(output.scale))
+    steps = round_half_away(np.array(real, np.float32) / np.float32(output.scale))
     low, high = np.clip(steps.astype(np.float64) + output.zero_point, bounds.min, bounds.max)
     return int(low), int(high)

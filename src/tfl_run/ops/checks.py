@@ -8,6 +8,10 @@ import numpy as np
 from tfl_run.arrays import Array, Shape
 from tfl_run.errors import KernelError
 from tfl_run.ops.node import Call, TensorSpec
+from tfl_run.schema.reader import MAX_RANK
+
+RANK_1_OR_MORE = range(1, MAX_RANK + 1)
+RANK_2_OR_MORE = range(2, MAX_RANK + 1)
 
 
 def require_single(spec: TensorSpec) -> TensorSpec:

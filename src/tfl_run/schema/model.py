@@ -1,7 +1,7 @@
 """A model as immutable data. Nothing here knows how to run it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -109,6 +109,15 @@ class Subgraph:
         """How messages name one of this subgraph's operators."""
         place = f"operator {operator.index} ({operator.name})"
         return f"subgraph {self.index}, {place}" if self.index else place
+
+
+def downstream(subgraph: Subgraph, starts: Iterable[int]) -> set[int]:
+    """These tensors, and all that are computed from them."""
+    reached = set(starts)
+    for operator in subgraph.operators:
+        if not reached.isdisjoint(operator.inputs):
+            reached.update(operator.outputs)
+    return reached
 
 
 @dataclass(frozen=True, eq=False)

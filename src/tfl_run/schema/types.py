@@ -56,6 +56,12 @@ class TensorType(IntEnum):
         return cls.STRING if held.kind in "OSUT" else cls[held.name.upper()]
 
 
+def integer_range(integers: TensorType) -> tuple[int, int]:
+    """The lowest and the highest value. A packed type has fewer than its dtype."""
+    lowest = -(2 ** (integers.bits - 1)) if integers.dtype.kind == "i" else 0
+    return lowest, lowest + 2**integers.bits - 1
+
+
 # name: (type in memory, bits in the file). Strings, and the names that resources go by, are bytes.
 _WIDENED = {
     "INT2": ("int8", 2),

@@ -3,7 +3,8 @@
 import numpy as np
 
 from tfl_run.arrays import Array
-from tfl_run.ops.array.operands import RANK_1_OR_MORE, filled, moved, resize_or_finish
+from tfl_run.ops.array.operands import filled, moved, resize_or_finish
+from tfl_run.ops.checks import RANK_1_OR_MORE, RANK_2_OR_MORE
 from tfl_run.ops.kernel import Kernel, builtin
 from tfl_run.ops.node import Node
 
@@ -31,7 +32,7 @@ class MatrixDiag(Kernel):
 @builtin("MATRIX_SET_DIAG", inputs=2)
 class MatrixSetDiag(Kernel):
     def prepare(self, node: Node) -> None:
-        x = moved(node).require(rank=RANK_1_OR_MORE[1:])
+        x = moved(node).require(rank=RANK_2_OR_MORE)
         node.inputs[1].require(type=x.type, shape=(*x.shape[:-2], min(x.shape[-2:])))
         resize_or_finish(node, x.shape)
 

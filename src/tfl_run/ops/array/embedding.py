@@ -5,11 +5,11 @@ import numpy as np
 from tfl_run.arrays import Array
 from tfl_run.errors import InvalidModel, UnsupportedOp
 from tfl_run.ops.array.operands import moved
+from tfl_run.ops.checks import RANK_2_OR_MORE
 from tfl_run.ops.indexing import check_indices
 from tfl_run.ops.kernel import Kernel, builtin
 from tfl_run.ops.node import Node, TensorSpec
 from tfl_run.schema.model import ABSENT, BlockQuantization
-from tfl_run.schema.reader import MAX_RANK
 from tfl_run.schema.types import FLOAT16, FLOAT32, INT2, INT4, INT8, INT32, UINT8
 
 
@@ -20,7 +20,7 @@ class EmbeddingLookup(Kernel):
 
     def prepare(self, node: Node) -> None:
         self.ids = node.inputs[0].require(type=INT32, rank=1)
-        table, output = node.inputs[1].require(rank=range(2, MAX_RANK + 1)), node.outputs[0]
+        table, output = node.inputs[1].require(rank=RANK_2_OR_MORE), node.outputs[0]
         node.resize_output(0, (self.ids.size, *table.shape[1:]))
         if table.type == output.type or output.type not in (FLOAT32, FLOAT16):
             moved(node, 1)

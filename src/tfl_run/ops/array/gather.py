@@ -9,11 +9,11 @@ from tfl_run.arrays import Array
 from tfl_run.errors import KernelError
 from tfl_run.ops.array.operands import (
     INDEX_TYPES,
-    RANK_1_OR_MORE,
     filled,
     moved,
     replaced,
 )
+from tfl_run.ops.checks import RANK_1_OR_MORE
 from tfl_run.ops.indexing import check_indices, resolve_axis
 from tfl_run.ops.kernel import Kernel, builtin
 from tfl_run.ops.node import Node, TensorSpec

@@ -12,7 +12,6 @@ from tfl_run.schema.reader import MAX_RANK
 from tfl_run.schema.types import BOOL, INT8, INT16, INT32, INT64
 
 INDEX_TYPES = (INT8, INT16, INT32, INT64)
-RANK_1_OR_MORE = range(1, MAX_RANK + 1)
 
 
 def moved(node: Node, position: int = 0) -> TensorSpec:

@@ -4,7 +4,8 @@ import numpy as np
 
 from tfl_run.arrays import Array
 from tfl_run.errors import InvalidModel, KernelError
-from tfl_run.ops.array.operands import RANK_1_OR_MORE, integer
+from tfl_run.ops.array.operands import integer
+from tfl_run.ops.checks import RANK_1_OR_MORE
 from tfl_run.ops.kernel import Kernel, builtin
 from tfl_run.ops.node import Node
 from tfl_run.schema.options import Options

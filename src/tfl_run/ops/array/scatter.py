@@ -10,14 +10,13 @@ from tfl_run.errors import KernelError
 from tfl_run.ops.array.gather import Coordinates, coordinate_count
 from tfl_run.ops.array.operands import (
     INDEX_TYPES,
-    RANK_1_OR_MORE,
     filled,
     integer,
     moved,
     replaced,
     sizes,
 )
-from tfl_run.ops.checks import require_single
+from tfl_run.ops.checks import RANK_1_OR_MORE, RANK_2_OR_MORE, require_single
 from tfl_run.ops.indexing import check_indices
 from tfl_run.ops.kernel import Kernel, builtin
 from tfl_run.ops.node import Node
@@ -145,7 +144,7 @@ class EmbeddingLookupSparse(Kernel):
         rank = node.inputs[2].require(rank=1).size
         indices = node.inputs[1].require(shape=(self.ids.size, max(rank, 1)))
         node.inputs[3].require(type=FLOAT32, shape=self.ids.shape)
-        table = moved(node, 4).require(rank=RANK_1_OR_MORE[1:])
+        table = moved(node, 4).require(rank=RANK_2_OR_MORE)
         self.groups = sizes(node, 2, indices.shape[1])[:-1]
         self.shape = (*self.groups, *table.shape[1:])
         self.width = math.prod(table.shape[1:])

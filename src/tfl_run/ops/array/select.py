@@ -3,8 +3,8 @@
 import numpy as np
 
 from tfl_run.arrays import Array, Shape
-from tfl_run.ops.array.operands import RANK_1_OR_MORE, moved
-from tfl_run.ops.checks import broadcast_shape
+from tfl_run.ops.array.operands import moved
+from tfl_run.ops.checks import RANK_1_OR_MORE, broadcast_shape
 from tfl_run.ops.kernel import Kernel, builtin
 from tfl_run.ops.node import Node, TensorSpec
 from tfl_run.schema.types import BOOL, FLOAT32, INT8, INT32, INT64, UINT8, UINT32

@@ -10,7 +10,7 @@ from tfl_run.errors import InvalidModel, KernelError, UnsupportedOp
 from tfl_run.ops.checks import require_single, stored
 from tfl_run.ops.kernel import Kernel, builtin
 from tfl_run.ops.node import Call, Node, Subroutine, TensorSpec
-from tfl_run.schema.model import Subgraph
+from tfl_run.schema.model import Subgraph, downstream
 from tfl_run.schema.options import Options
 from tfl_run.schema.types import BOOL, INT32, TensorType
 
@@ -193,10 +193,7 @@ def _with_dependants(body: Subgraph, changing: set[int]) -> set[int]:
     """A loop value that keeps its shape in the first pass may still lose it in a later one, if it
     is computed from one of those at the positions in `changing`."""
     while changing:
-        reached = {body.inputs[position] for position in changing}
-        for operator in body.operators:
-            if not reached.isdisjoint(operator.inputs):
-                reached.update(operator.outputs)
+        reached = downstream(body, (body.inputs[position] for position in changing))
         dependants = {position for position, index in enumerate(body.outputs) if index in reached}
         if dependants <= changing:
             break

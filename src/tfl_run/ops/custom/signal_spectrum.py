@@ -1,4 +1,7 @@
-"""TFLite Micro's Signal operators that lead from a frame of samples to its energy spectrum."""
+"""TFLite Micro's Signal operators that lead from a frame of samples to its energy spectrum.
+
+Samples run along the last axis.
+"""
 
 import math
 
@@ -8,13 +11,11 @@ from tfl_run.arithmetic.integer_fft import IntegerFft
 from tfl_run.arithmetic.rounding import saturating_cast
 from tfl_run.arrays import Array
 from tfl_run.errors import KernelError, UnsupportedOp
+from tfl_run.ops.checks import RANK_1_OR_MORE
 from tfl_run.ops.kernel import Kernel, custom
 from tfl_run.ops.node import Node
 from tfl_run.schema.options import Options
-from tfl_run.schema.reader import MAX_RANK
 from tfl_run.schema.types import FLOAT32, INT16, INT32, UINT32
-
-_FRAMES = range(1, MAX_RANK + 1)  # ranks; samples run along the last axis
 
 
 @custom("SignalWindow", inputs=2, outputs=1, types=(INT16,))
@@ -23,7 +24,7 @@ class Window(Kernel):
         self.shift = options.integer("shift", minimum=0, maximum=31)
 
     def prepare(self, node: Node) -> None:
-        frames = node.inputs[0].require(rank=_FRAMES)
+        frames = node.inputs[0].require(rank=RANK_1_OR_MORE)
         node.inputs[1].require(type=INT16, shape=frames.shape[-1:])
         node.outputs[0].require(type=INT16)
         node.resize_output(0, frames.shape)
@@ -69,7 +70,7 @@ class Rfft(Kernel):
         self.length = options.integer("fft_length", minimum=2)
 
     def prepare(self, node: Node) -> None:
-        frames = node.inputs[0].require(rank=_FRAMES)
+        frames = node.inputs[0].require(rank=RANK_1_OR_MORE)
         *leading, samples = frames.shape
         if samples > self.length:
             raise KernelError(f"{frames} has {samples} samples for a transform of {self.length}")

@@ -8,11 +8,11 @@ import numpy as np
 from tfl_run.arithmetic.farm_hash import fingerprint64
 from tfl_run.arrays import Array, string_array
 from tfl_run.errors import KernelError
+from tfl_run.ops.checks import RANK_1_OR_MORE
 from tfl_run.ops.kernel import Kernel, builtin
 from tfl_run.ops.node import Node
 from tfl_run.schema import buffers
 from tfl_run.schema.options import Options
-from tfl_run.schema.reader import MAX_RANK
 from tfl_run.schema.types import FLOAT32, INT32, RESOURCE, STRING, VARIANT, TensorType
 
 _HASHABLE = tuple(member for member in TensorType if member not in (RESOURCE, VARIANT))
@@ -87,7 +87,7 @@ class LshProjection(Kernel):
 
     def prepare(self, node: Node) -> None:
         seeds = node.inputs[0].require(type=FLOAT32, rank=2)
-        items = node.inputs[1].require(rank=range(1, MAX_RANK + 1))
+        items = node.inputs[1].require(rank=RANK_1_OR_MORE)
         if seeds.shape[1] > 32:
             raise KernelError(f"{seeds} has {seeds.shape[1]} seeds in a row; the most is 32")
         if items.shape[0] == 0:

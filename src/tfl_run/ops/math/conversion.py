@@ -31,16 +31,12 @@ from tfl_run.schema.types import (
     UINT16,
     UINT32,
     TensorType,
+    integer_range,
 )
 
 _PACKED = (INT4, UINT4, INT2)
 _FLOAT8 = (TensorType.FLOAT8_E4M3FN, TensorType.FLOAT8_E5M2)
 _CASTABLE = (*FLOATS, FLOAT64, *QUANTIZED, UINT16, INT32, UINT32, INT64, *_PACKED, BOOL, COMPLEX64)
-
-
-def _integer_range(integers: TensorType) -> tuple[int, int]:
-    low = -(2 ** (integers.bits - 1)) if integers.dtype.kind == "i" else 0
-    return low, low + 2**integers.bits - 1
 
 
 def _scales_and_zero_points(x: TensorSpec) -> tuple[Array, Array]:
@@ -77,7 +73,7 @@ class Quantize(Elementwise):
             raise InvalidModel(f"{output} has a scale of 0")
         counter = np.dtype(np.int16 if output.dtype.itemsize == 1 else np.int32)
         low, high = (
-            np.asarray(2 * (end - zero_points), "f4") for end in _integer_range(output.type)
+            np.asarray(2 * (end - zero_points), "f4") for end in integer_range(output.type)
         )
         half_scales = np.asarray(scales / 2, np.float32)
         offset = np.asarray(2 * zero_points + 1, counter)
@@ -160,7 +156,7 @@ def _conversion(from_float: bool, target: TensorType) -> Function:
     if target == FLOAT16:
         return lambda x: x.astype(np.float32, copy=False).astype(np.float16)
     if from_float and dtype.kind in "iu":
-        return partial(_truncate, *_integer_range(target), dtype)
+        return partial(_truncate, *integer_range(target), dtype)
     return lambda x: x.astype(dtype)
 
 

@@ -8,19 +8,19 @@ from tfl_run.arithmetic.multiplier import Multiplier
 from tfl_run.arrays import Array
 from tfl_run.errors import InvalidModel, UnsupportedOp
 from tfl_run.ops.activation import fused_activation
+from tfl_run.ops.checks import RANK_1_OR_MORE
 from tfl_run.ops.kernel import Kernel, builtin
 from tfl_run.ops.math.elementwise import require_alike, single
 from tfl_run.ops.math.rescaling import centring, storing
 from tfl_run.ops.node import Node
 from tfl_run.schema.options import Options
-from tfl_run.schema.reader import MAX_RANK
 from tfl_run.schema.types import FLOAT32, INT8, UINT8
 
 _SMALLEST_NORM = single(1e-6)
 
 
 def _prepare_shape(node: Node) -> None:
-    x = node.inputs[0].require(rank=range(1, MAX_RANK + 1))
+    x = node.inputs[0].require(rank=RANK_1_OR_MORE)
     require_alike(x, node.outputs[0])
     node.resize_output(0, x.shape)
 

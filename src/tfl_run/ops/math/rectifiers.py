@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tfl_run.arithmetic.fixed_point import rounding_shift, wide
-from tfl_run.arithmetic.rounding import clamp, round_half_away
+from tfl_run.arithmetic.fixed_point import rounding_shift
+from tfl_run.arithmetic.fixed_point16 import multiply, saturate
 from tfl_run.arrays import Array
 from tfl_run.errors import InvalidModel, KernelError
+from tfl_run.ops.activation import range_in_steps
 from tfl_run.ops.checks import broadcast_shape
 from tfl_run.ops.kernel import builtin
 from tfl_run.ops.math.elementwise import (
@@ -50,10 +51,7 @@ class Relu(Elementwise):
         x, output = node.inputs[0], node.outputs[0]
         if node.name == "RELU6" and node.rounding == "micro":  # which keeps the input's scale
             output = x
-        steps = round_half_away(np.array(_RANGES[node.name], np.float32) / scale32(output))
-        bounds = np.iinfo(output.dtype)
-        low, high = map(int, clamp(steps + output.zero_point, bounds.min, bounds.max))
-        self.clamp = low, high
+        self.clamp = low, high = range_in_steps(_RANGES[node.name], output)
         self.multiplier = multiplier_for(x.scale / output.scale, output)
         return requantizing(x, self.multiplier, output, (low, high))
 
@@ -155,9 +153,9 @@ class HardSwish(Elementwise):
         def swish(stored: Array) -> Array:
             fine = centre(stored) << 7
             # x / 3 in Q0.15. The last bit of a left shift waits until after the product.
-            third = _multiply16(_saturate16(fine << max(gate_shift - 1, 0)), to_gate)
-            third = _saturate16(2 * third) if gate_shift > 0 else rounding_shift(third, -gate_shift)
-            product = ((third + 2**15) >> 1) * _multiply16(fine, to_output)
+            third = multiply(saturate(fine << max(gate_shift - 1, 0)), to_gate)
+            third = saturate(2 * third) if gate_shift > 0 else rounding_shift(third, -gate_shift)
+            product = ((third + 2**15) >> 1) * multiply(fine, to_output)
             towards_zero = np.sign(product) * (np.abs(product) >> 15)
             return store(rounding_shift(towards_zero, -output_shift))
 
@@ -165,13 +163,5 @@ class HardSwish(Elementwise):
 
 
 def _short_multiplier(real: np.float32, subject: TensorSpec) -> tuple[int, int]:
-    significand, shift = map(int, multiplier_for(real, subject))
-    return min((significand + 2**15) >> 16, 32767), shift
-
-
-def _multiply16(a: Array, b: int) -> Array:
-    return wide((a * b + 2**14) >> 15)
-
-
-def _saturate16(x: Array) -> Array:
-    return clamp(x, -32768, 32767)
+    multiplier = multiplier_for(real, subject)
+    return int(multiplier.short_significand), int(multiplier.shift)

@@ -88,7 +88,6 @@ class Sum(Reduction):
         x, output = node.inputs[0], node.outputs[0]
         if x.type not in QUANTIZED:
             return self.plain(node)
-        self.input_zero_point, self.output_zero_point = x.zero_point, output.zero_point
         self.multiplier = self.adjusted(multiplier_for(x.scale / output.scale, output))
         is_exact_in_float32 = self.count * 2**x.type.bits <= 2**24
         add = self.summing(node, np.float32 if is_exact_in_float32 else np.int64)
@@ -144,7 +143,7 @@ class Product(Reduction):
         if not _is_quantized(x):
             return self.with_ufunc(np.multiply, x.dtype)
         multiplier = multiplier_for(x.scale / output.scale ** (1 / self.count), output)
-        significand = min((int(multiplier.significand) + 2**15) >> 16, 32767)
+        significand = int(multiplier.short_significand)
         bits = 15 - int(multiplier.shift)
         if bits < 1:
             raise InvalidModel(f"the scale of {output}, {output.scale:g}, is too small for {x}")

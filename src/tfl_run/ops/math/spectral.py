@@ -6,11 +6,11 @@ import numpy as np
 
 from tfl_run.arrays import Array
 from tfl_run.errors import KernelError
+from tfl_run.ops.checks import RANK_2_OR_MORE
 from tfl_run.ops.kernel import Kernel, builtin
 from tfl_run.ops.math.elementwise import Elementwise
 from tfl_run.ops.math.tabulation import Function
 from tfl_run.ops.node import Node, TensorSpec
-from tfl_run.schema.reader import MAX_RANK
 from tfl_run.schema.types import COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, INT32
 
 _PARTS: dict[str, Function] = {"REAL": np.real, "IMAG": np.imag, "COMPLEX_ABS": np.abs}
@@ -32,7 +32,7 @@ class Rfft2d(Kernel):
     """Over the last two axes, which are first cut or filled with zeros to the given lengths."""
 
     def prepare(self, node: Node) -> None:
-        x = node.inputs[0].require(rank=range(2, MAX_RANK + 1))
+        x = node.inputs[0].require(rank=RANK_2_OR_MORE)
         output = node.outputs[0].require(type=COMPLEX64)
         lengths = node.inputs[1].require(type=INT32, shape=(2,))
         self.height, self.width = sizes = node.value(1).tolist()

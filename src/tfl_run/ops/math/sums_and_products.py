@@ -41,8 +41,6 @@ class Arithmetic(Elementwise):
     which only DIV is given: there, ordinary operands can lead to one."""
     clamp: tuple[float, float]
     """The activation's range, in the output's stored values."""
-    input_zero_points: tuple[int, int]
-    output_zero_point: int
     output_multiplier: Multiplier
 
     def init(self, options: Options) -> None:
@@ -66,9 +64,7 @@ class Arithmetic(Elementwise):
 
     def resolve_output(self, node: Node, factor: float) -> tuple[int, int]:
         """Settle what all quantised forms have, and return the clamp."""
-        (a, b), output = node.inputs, node.outputs[0]
-        self.input_zero_points = a.zero_point, b.zero_point
-        self.output_zero_point = output.zero_point
+        output = node.outputs[0]
         self.output_multiplier = multiplier_for(factor, output)
         self.clamp = clamp = quantized_range(self.activation, output)
         return clamp

@@ -10,16 +10,14 @@ from tfl_run.arithmetic.products import exact_dtype
 from tfl_run.arithmetic.requantization import Requantization
 from tfl_run.arrays import Array
 from tfl_run.errors import KernelError
+from tfl_run.ops.checks import RANK_2_OR_MORE
 from tfl_run.ops.kernel import Kernel, builtin
 from tfl_run.ops.neural import layer as layers
 from tfl_run.ops.neural.finishing import integer_finishers
 from tfl_run.ops.neural.tape import Tape
 from tfl_run.ops.node import Node, TensorSpec
 from tfl_run.schema.options import Options
-from tfl_run.schema.reader import MAX_RANK
 from tfl_run.schema.types import FLOAT32, INT8, INT16, INT32
-
-_RANKS = range(2, MAX_RANK + 1)
 
 
 @builtin("BATCH_MATMUL", inputs=2, types=(FLOAT32, INT8, INT16))
@@ -34,8 +32,8 @@ class BatchMatMul(Kernel):
         self.asymmetric = options.flag("asymmetric_quantize_inputs")
 
     def prepare(self, node: Node) -> None:
-        left = node.inputs[0].require(rank=_RANKS)
-        right = node.inputs[1].require(rank=_RANKS, type={left.type, INT8})
+        left = node.inputs[0].require(rank=RANK_2_OR_MORE)
+        right = node.inputs[1].require(rank=RANK_2_OR_MORE, type={left.type, INT8})
         output = node.outputs[0].require(type=(INT8, INT32) if left.type == INT8 else left.type)
         depth = self._resize(node, left, right)
         self.multiply_adds = output.size * depth

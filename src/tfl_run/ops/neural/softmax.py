@@ -15,10 +15,10 @@ from tfl_run.arithmetic.multiplier import Multiplier
 from tfl_run.arithmetic.rounding import clamp, saturating_cast
 from tfl_run.arrays import Array
 from tfl_run.errors import InvalidModel
+from tfl_run.ops.checks import RANK_1_OR_MORE
 from tfl_run.ops.kernel import Kernel, builtin
 from tfl_run.ops.node import Node, TensorSpec
 from tfl_run.schema.options import Options
-from tfl_run.schema.reader import MAX_RANK
 from tfl_run.schema.types import FLOAT16, FLOAT32, INT8, INT16, UINT8
 
 EXPONENT_BITS = 5  # exponents are Q5, so they reach down to -32
@@ -71,7 +71,7 @@ def _ascending_values(dtype: np.dtype[Any]) -> Array:
 
 
 def _prepare_shape(node: Node) -> tuple[TensorSpec, TensorSpec]:
-    x = node.inputs[0].require(rank=range(1, MAX_RANK + 1))
+    x = node.inputs[0].require(rank=RANK_1_OR_MORE)
     node.resize_output(0, x.shape)
     if x.size == 0:
         node.set_output(0, np.empty(x.shape, node.outputs[0].dtype))
