@@ -173,7 +173,7 @@ def interrupted(seconds=0.02):
 
 def guard_everything(monkeypatch, side):
     """Give every input, output, constant, inner tensor and scratch space a guard page."""
-    from tfl_run.backends import alignment
+    from tfl_run import alignment
     from tfl_run.jit.codegen import buffers
     from tfl_run.jit.runtime import executable, run
     from tfl_run.jit.schedule import link

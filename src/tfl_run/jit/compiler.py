@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from tfl_run.alignment import in_lines
 from tfl_run.arrays import Array
-from tfl_run.backends.alignment import in_lines
 from tfl_run.caching import BoundedCache
 from tfl_run.errors import KernelError
 from tfl_run.interpreter.backend import Partition, Unsupported

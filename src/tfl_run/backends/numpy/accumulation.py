@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from tfl_run.alignment import aligned
 from tfl_run.arithmetic.windows import output_sizes
 from tfl_run.arrays import Array, Shape
-from tfl_run.backends.alignment import aligned
 from tfl_run.backends.numpy.blocks import Block, block_shape, blocks, footprint
 from tfl_run.backends.numpy.epilogues import Epilogue
 from tfl_run.backends.numpy.replay import Recorder

@@ -6,9 +6,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tfl_run.alignment import aligned
 from tfl_run.arithmetic.requantization import Requantization
 from tfl_run.arrays import Array
-from tfl_run.backends.alignment import aligned
 from tfl_run.backends.numpy.maps import clamp_for
 from tfl_run.backends.numpy.replay import Recorder
 from tfl_run.backends.numpy.requantize import LinearRequantizer, requantizer

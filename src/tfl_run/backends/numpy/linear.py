@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tfl_run.alignment import aligned
 from tfl_run.arithmetic.requantization import Requantization
 from tfl_run.arrays import Array
-from tfl_run.backends.alignment import aligned
 from tfl_run.backends.numpy.accumulation import accumulation_for
 from tfl_run.backends.numpy.context import LoweringContext
 from tfl_run.backends.numpy.epilogues import Epilogue, Epilogues, FloatEpilogue, integer_epilogues

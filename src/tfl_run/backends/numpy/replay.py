@@ -16,8 +16,8 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from tfl_run.alignment import CACHE_LINE, aligned_in
 from tfl_run.arrays import Array, Shape
-from tfl_run.backends.alignment import CACHE_LINE, aligned_in
 from tfl_run.interpreter.step import Step
 
 _SMALLEST_BUFFER = 2**18  # bytes; pages that are never touched cost nothing

@@ -12,8 +12,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from tfl_run.alignment import CACHE_LINE, aligned
 from tfl_run.arrays import Array
-from tfl_run.backends.alignment import CACHE_LINE, aligned
 from tfl_run.jit.codegen.ir import F32, I8, I16, I32, U8, U32, DType, Index, Pointer, Value
 from tfl_run.jit.codegen.kernel import Emitter
 from tfl_run.jit.codegen.transpose import WORDS_AT_ONCE, columns

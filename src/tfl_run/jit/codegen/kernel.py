@@ -4,8 +4,8 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from tfl_run.alignment import in_lines
 from tfl_run.arrays import Array
-from tfl_run.backends.alignment import in_lines
 from tfl_run.backends.fingerprint import Shared
 from tfl_run.caching import BoundedCache
 from tfl_run.interpreter.backend import Unsupported

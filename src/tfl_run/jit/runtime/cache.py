@@ -7,8 +7,8 @@ import zlib
 from contextlib import suppress
 from typing import Any
 
+from tfl_run.alignment import allocate
 from tfl_run.arrays import Array
-from tfl_run.backends.alignment import allocate
 
 _MAGIC = b"tfl-run 2\n"
 _MOST_BYTES = 2**31

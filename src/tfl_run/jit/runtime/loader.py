@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from tfl_run.backends.alignment import CACHE_LINE, address_of
+from tfl_run.alignment import CACHE_LINE, address_of
 from tfl_run.jit.runtime.executable import Function
 
 MACHINE = sys.platform, platform.machine(), sys.maxsize.bit_length() + 1

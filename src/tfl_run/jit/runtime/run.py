@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfl_run import alignment
+from tfl_run.alignment import address_of
 from tfl_run.arrays import Array, Shape
-from tfl_run.backends import alignment
-from tfl_run.backends.alignment import address_of
 from tfl_run.errors import KernelError, LimitExceeded
 from tfl_run.interpreter.backend import BadValue, BoundBuffers
 from tfl_run.interpreter.state import State, Stream

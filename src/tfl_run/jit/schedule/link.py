@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from tfl_run.alignment import address_of, allocate, in_lines
 from tfl_run.arrays import Array
-from tfl_run.backends.alignment import address_of, allocate, in_lines
 from tfl_run.jit.codegen import driver
 from tfl_run.jit.codegen.buffers import Buffer, StridedView
 from tfl_run.jit.codegen.ir import U8

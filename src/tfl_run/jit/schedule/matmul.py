@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from tfl_run.backends.alignment import CACHE_LINE
+from tfl_run.alignment import CACHE_LINE
 from tfl_run.jit.codegen import gemm
 from tfl_run.jit.codegen.buffers import StridedView, common_shape
 from tfl_run.jit.codegen.ir import F32

@@ -4,7 +4,7 @@ from bisect import bisect
 from collections import defaultdict
 from collections.abc import Sequence
 
-from tfl_run.backends.alignment import in_lines
+from tfl_run.alignment import in_lines
 from tfl_run.jit.codegen.buffers import Buffer
 
 _HOLES_TRIED = 32  # which keeps the time linear when very many buffers live at once

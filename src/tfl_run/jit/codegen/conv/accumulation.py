@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tfl_run.alignment import aligned
 from tfl_run.arrays import Array
-from tfl_run.backends.alignment import aligned
 from tfl_run.caching import cached_property
 from tfl_run.jit.codegen.conv.filters import Filters
 from tfl_run.jit.codegen.conv.input_packing import Geometry, ImageBlock, InputPacking

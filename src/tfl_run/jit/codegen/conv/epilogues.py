@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from tfl_run.alignment import aligned
 from tfl_run.arithmetic.requantization import Requantization
 from tfl_run.arrays import Array
-from tfl_run.backends.alignment import aligned
 from tfl_run.jit.codegen import fixed_point
 from tfl_run.jit.codegen.conv.filters import Filters
 from tfl_run.jit.codegen.ir import F32, F64, I16, I32, I64, U8, U32, DType, Index, Pointer, Value

@@ -15,8 +15,8 @@ results are exactly four times too large.
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from tfl_run.alignment import CACHE_LINE
 from tfl_run.arithmetic.windows import Axis
-from tfl_run.backends.alignment import CACHE_LINE
 from tfl_run.jit.codegen.conv.accumulation import Accumulation, Tile
 from tfl_run.jit.codegen.conv.filters import Filters
 from tfl_run.jit.codegen.conv.input_packing import Geometry, ImageBlock, InputPacking
