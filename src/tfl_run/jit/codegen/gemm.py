@@ -19,6 +19,8 @@ from tfl_run.jit.codegen.kernel import Emitter
 from tfl_run.jit.codegen.transpose import WORDS_AT_ONCE, columns
 
 _AHEAD = 8192  # bytes; how far `dots` prefetches
+SHORT_SUM = 32
+"""So many products of uint8 and int4 can be summed in a lane's two int16: 16 * 255 * 8 < 2**15."""
 
 
 class Weights(NamedTuple):
@@ -33,10 +35,12 @@ class Weights(NamedTuple):
     fields: int = 1
     """4 if `dots` takes int4 weights out of 16-bit words as they lie. A step's inputs then come in
     the same order: every fourth from the first on, then from the second on, and so on."""
+    has_short_sums: bool = False
+    """Whether they meet bytes on a CPU without quads, in runs of `SHORT_SUM` products."""
 
     def gain(self, packed_input: DType) -> int:
         """Packed weights stay at the top of their bytes, which makes them 2**gain too large."""
-        return 8 - self.bits if packed_input.itemsize == 1 else 0
+        return 8 - self.bits if packed_input.itemsize == 1 and not self.has_short_sums else 0
 
     def widened(self, raw: Value, packed_input: DType) -> Any:
         """From stored bytes to the values that multiply inputs of this type, in their order."""
@@ -56,7 +60,7 @@ class Weights(NamedTuple):
         for other in others:
             first |= other
         values = first.view(dtype)
-        return values & -(1 << top) if dtype == I8 else values >> top
+        return values & -(1 << top) if self.gain(packed_input) else values >> top
 
 
 class _Operands:
@@ -217,6 +221,20 @@ def panels(
             for n, factor in enumerate(factors, r * vectors):
                 sums[n] = code.target.add_products(sums[n], value, factor)
 
+    def add_run(sums: list[Value], start: Index, count: Index) -> None:
+        """Of so many steps."""
+        if weights.has_short_sums:
+            zero, one = (code.constant(n, I16, 2 * lanes) for n in (0, 1))
+            for first in code.loop(count, sums, step=SHORT_SUM // 4):
+                for step in code.loop(SHORT_SUM // 4, halves := [zero] * len(sums)):
+                    accumulate(halves, start + first + step)
+                sums[:] = [code.target.add_products(*pair, one) for pair in zip(sums, halves)]
+            return
+        unrolled = next(n for n in (8, 4, 2, 1) if count % n == 0) if weights.block else 1
+        for step in code.loop(count, sums, step=unrolled):
+            for i in range(unrolled):
+                accumulate(sums, start + step + i)
+
     for y, x, w, panel in on.items():
         firsts = [
             ((panel * vectors + v) * lanes).at_most(on.channels - lanes) for v in range(vectors)
@@ -244,19 +262,14 @@ def panels(
             sums = on.zeros(count * vectors, on.dtype)
             if weights.block:
                 in_block = weights.block // on.unit
-                unrolled = next(n for n in (8, 4, 2, 1) if in_block % n == 0)
                 for block in code.loop(on.depth // weights.block, sums):
-                    own = on.zeros(len(sums))
-                    for step in code.loop(in_block, own, step=unrolled):
-                        for i in range(unrolled):
-                            accumulate(own, block * in_block + step + i)
+                    add_run(own := on.zeros(len(sums)), block * in_block, in_block)
                     factors = [
                         (scales + (block * vectors + v) * lanes).load(lanes) for v in range(vectors)
                     ]
                     sums[:] = on.scaled(sums, own, factors)
             else:
-                for step in code.loop(steps, sums):
-                    accumulate(sums, step)
+                add_run(sums, 0, steps)
             for n, total in enumerate(sums):
                 to = y + (on.channels * numbers[n // vectors] + firsts[n % vectors])
                 to.store(on.finished(total))

@@ -88,6 +88,7 @@ class LinearLegalizer:
         assert layer.hybrid is not None
         (x, weights), scales = layer.operands, layer.hybrid.weight_scales
         in_bytes = self._target.quads is not None and (not layer.window or _has_one_zero(layer))
+        in_bytes = in_bytes or self._has_short_sums(layer)
         source = x.operands[0] if isinstance(x, Reshape) else x
         how = bool(layer.window), layer.hybrid.asymmetric, in_bytes
         if (key := (source, x.shape, how)) not in self._packed_inputs:
@@ -106,6 +107,15 @@ class LinearLegalizer:
         return Map(
             lambda y, a, b: y.astype(F32) * (a * b), sums, scale, Constant(scales), dtype=F32
         )
+
+    def _has_short_sums(self, layer: Linear) -> bool:
+        """Products of bytes are twice as quick as those of int16, but only narrow weights keep
+        their sums from saturating."""
+        assert layer.hybrid is not None
+        (x, weights), scales = layer.operands, layer.hybrid.weight_scales
+        run = layer.depth // (scales.shape[1] if scales.ndim == 2 else 1)
+        is_narrow = not layer.window and _bits(weights) <= 4 and run % gemm.SHORT_SUM == 0
+        return bool(self._target.byte_instruction) and is_narrow and x.shape[-2] > _FEW_ROWS
 
     def _padded_convolution(self, layer: Linear, x: Form, zero: Form) -> Form:
         """Only a run brings the value that stands for 0, so the padding is written out."""
@@ -132,8 +142,8 @@ class LinearLegalizer:
             largest = Reduce(np.maximum, Map(np.abs, x), axes, initial=0)
             scale, zero = Map(hybrid.symmetric_scale, largest), Constant(0, F32)
             steps = Map(hybrid.symmetric_steps, x, Map(hybrid.symmetric_gain, largest))
-        quads = self._target.quads
-        if quads is None or not in_bytes:
+        quads = U8 if self._target.quads is None else self._target.quads
+        if not in_bytes:
             return cast(steps, I8 if by_image and not asymmetric else I16), zero, scale
         zero = Map(np.add, zero, Constant(128 if quads == U8 else 0, F32))
         return cast(Map(np.add, steps, zero), quads), zero, scale
@@ -182,10 +192,8 @@ class LinearLegalizer:
     ) -> Form:
         """`zero` is the packed value that stands for 0. Its share, which is that times each
         channel's sum of weights, is taken off afterwards."""
-        bits = 8 * weights.dtype.itemsize
-        if weights.packed is not None:
-            bits = 8 * weights.packed.size // weights.size
-        stored = Weights(weights.dtype, bits, weight_zero)
+        is_short = x.dtype == U8 and self._target.quads is None
+        stored = Weights(weights.dtype, _bits(weights), weight_zero, has_short_sums=is_short)
         if scales is not None and scales.ndim == 2:
             scales = scales.astype(F32) if scales.dtype == F16 and self._target.is_bare else scales
             stored = stored._replace(block=x.shape[-1] // scales.shape[1], scale_type=scales.dtype)
@@ -232,7 +240,8 @@ class LinearLegalizer:
             # With a row or two, fetching the weights takes longer than widening them.
             dtype = weights.dtype if rows <= 2 or unit == 4 else x.dtype
             zero = stored.zero_point if dtype != weights.dtype else 0
-            stored = Weights(dtype, 8 * dtype.itemsize, stored.zero_point - zero)
+            bits, rest = 8 * dtype.itemsize, stored.zero_point - zero
+            stored = stored._replace(dtype=dtype, bits=bits, zero_point=rest)
             weights = Constant(
                 self._machine.shared(_packed, weights, zero, dtype, unit, lanes, vectors)
             )
@@ -320,6 +329,12 @@ def _has_one_zero(layer: Linear) -> bool:
     """Whether a hybrid convolution is asymmetric on one image, and gains from products of bytes."""
     is_plain = not layer.transposed and layer.operands[1].shape[-1] > 1
     return bool(is_plain and layer.shape[0] == 1 and layer.hybrid and layer.hybrid.asymmetric)
+
+
+def _bits(weights: Form) -> int:
+    """That each takes in the file."""
+    stored = weights.packed
+    return 8 * weights.dtype.itemsize if stored is None else 8 * stored.size // weights.size
 
 
 def _totals(weights: Form) -> Form:

@@ -80,8 +80,9 @@ class MatMulScheduler:
 
     def _tile(self, form: MatMul) -> int:
         """As many rows as have their sums in registers, beside a step's weights and an input.
-        Blockwise weights need two sums for each."""
-        rows, sums = form.shape[-2], form.vectors * (2 if form.weights.block else 1)
+        Blockwise weights need two sums for each. Beside short sums, the others may be spilled."""
+        is_double = form.weights.block and not form.weights.has_short_sums
+        rows, sums = form.shape[-2], form.vectors * (2 if is_double else 1)
         room = (self._target.registers - form.vectors - 2) // sums
         tallest = _TALLEST_IN_BLOCKS if form.weights.block else _TALLEST_TILE
         return rows if rows <= 2 else max(min(room, tallest), 1)
