@@ -129,3 +129,32 @@ def test_any_series_of_calls(size, calls, draws):
             done.append(got[0])
             np.testing.assert_equal(got, want, f"seed {seed}: {done}")
         assert all(np.array_equal(*pair) for pair in native.kept), f"seed {seed}: {done}"
+
+
+@pytest.mark.parametrize("size", [3, 100_001], ids=["in the frame", "beside it"])
+def test_repeated_runs_without_state(size):
+    def main(g):
+        x, index = g.input(INT32, (size,)), g.input(INT32, ())
+        return [g.apply("NEG", [x], INT32), g.apply("GATHER", [x, index], INT32, shape=()), x]
+
+    interpreter, kept = Interpreter(model_content=graphs_bytes(main), backend="jit"), []
+    interpreter.allocate_tensors()
+    outputs = [each["index"] for each in interpreter.get_output_details()]
+    for turn, index in enumerate([0, 1, 2, 1, size, 2, 0]):
+        x = np.arange(size, dtype=np.int32) + turn
+        interpreter.set_tensor(X, given := x.copy())
+        interpreter.set_tensor(INDEX, np.array(index, np.int32))
+        given[:] = 0
+        for wrong in (x[:1], x.astype(np.int64)):
+            with pytest.raises(ValueError, match="Cannot set tensor"):
+                interpreter.set_tensor(X, wrong)
+        if index == size:
+            with pytest.raises(RuntimeError, match="GATHER"):
+                interpreter.invoke()
+        else:
+            interpreter.invoke()
+            kept.append(([*map(interpreter.get_tensor, outputs)], [-x, x[index], x]))
+    assert interpreter._main.bound_run
+    for got, want in kept:
+        np.testing.assert_equal(got, want)
+        assert type(got[1]) is np.int32

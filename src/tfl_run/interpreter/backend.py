@@ -45,7 +45,7 @@ class Partition(Protocol):
         """New arrays and the next state, or None if the state is not as it was planned for."""
 
     def bound_buffers(self, stream: Stream) -> BoundBuffers | None:
-        """For a small model, whose time goes into the call more than into its work."""
+        """They spare a caller who repeats a run the cost of new arrays."""
 
 
 class PartitionBuilder(Protocol):

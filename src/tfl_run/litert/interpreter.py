@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from tfl_run.ops.catalogue import Ops
     from tfl_run.ops.node import Hybrid, Rounding
 
+_ARRAY = np.ndarray  # which is slow to look up in NumPy
+
 
 class OpResolverType(enum.Enum):
     """BUILTIN_REF implies `hybrid="litert"`. Otherwise the choice has no effect."""
@@ -116,7 +118,16 @@ class Interpreter:
 
     def set_tensor(self, tensor_index: int, value: Any) -> None:
         """Copy in a value of exactly the tensor's type and shape."""
-        self._main.store(tensor_index, value)
+        # On the smallest models, one more Python call here or in `get_tensor` adds a tenth.
+        main = self._main
+        if (
+            main.bound_run
+            and type(value) is _ARRAY
+            and (value.shape, value.dtype) == main.plain_inputs.get(tensor_index)
+        ):
+            main.inputs[tensor_index][...] = value
+        else:
+            main.store(tensor_index, value)
 
     def invoke(self) -> None:
         self._subgraphs.invoke(self._main)
@@ -124,6 +135,9 @@ class Interpreter:
     def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> Any:
         """A copy. An inner tensor needs `experimental_preserve_all_tensors`."""
         tensors = self._subgraphs.tensors(subgraph_index) if subgraph_index else self._main
+        if tensors.bound_run and tensor_index in tensors.plain_outputs:
+            value = tensors.results[tensor_index]
+            return value.copy() if value.ndim else value[()]
         return tensors.read(tensor_index)
 
     def tensor(self, tensor_index: int) -> Callable[[], Array]:

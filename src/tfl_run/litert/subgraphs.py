@@ -59,7 +59,7 @@ class Subgraphs:
     def invoke(self, tensors: Tensors, lends: bool = False) -> None:
         """With `lends`, the results share memory with nothing else, so a caller can have them."""
         try:
-            if tensors.bound_run and not tensors.bound_run():
+            if (run := tensors.bound_run) and not run():
                 return
         except BaseException as error:
             tensors.results, tensors.bound_run = {}, None
@@ -87,6 +87,7 @@ class Subgraphs:
             for other in self.all:
                 if not other.is_allocated:  # it only runs when called, which may not happen again
                     other.results = {}
+        is_repeated = tensors.has_run  # a single run is not worth memory of its own
         tensors.has_run, tensors.results, tensors.bound_run = True, {}, None
         subgraph, inputs = tensors.subgraph, tensors.inputs
         try:
@@ -98,7 +99,7 @@ class Subgraphs:
                 tensors.results[index] = outputs[position]
             for index in tensors.variable_inputs:
                 inputs[index] = tensors.results.pop(index, inputs[index])
-            if not (observers or tensors.views or lends):
+            if is_repeated and not (observers or tensors.views or lends):
                 whole = self.program.whole(tensors.index, tuple(value.shape for value in values))
                 if bound_buffers := whole and whole.bound_buffers(self.stream):
                     tensors.move_in(bound_buffers)

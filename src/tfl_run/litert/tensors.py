@@ -2,8 +2,7 @@
 
 LiteRT has memory that runs write into, and the engine has values that never change. So an array
 held here is only ever replaced, and a writable view is a buffer of its own, copied in before each
-run and refreshed after it. The exception is a small model's bound buffers, which are LiteRT's
-kind of memory.
+run and refreshed after it. The exception is bound buffers, which are LiteRT's kind of memory.
 """
 
 import math
@@ -26,15 +25,14 @@ from tfl_run.schema.reader import MAX_RANK
 
 
 class Tensors:
-    bound_run: Callable[[], int] | None = None
-    """While there is one, `inputs` and `results` hold its own arrays."""
-
     def __init__(self, program: Program, index: int, stream: Stream) -> None:
         self.stream = stream
         self.program = program
         self.index = index
         self.is_allocated = False
         self.has_run = False
+        self.bound_run: Callable[[], int] | None = None
+        """While there is one, `inputs` and `results` hold its arrays. None is lent or viewed."""
         self.shapes: dict[int, Shape] = {}
         """Those that resizing or allocating has settled. The file has the others."""
         self.inputs: dict[int, Array] = {}
@@ -46,8 +44,8 @@ class Tensors:
         """Inputs and results whose arrays are a signature runner's caller's, who may have changed
         them. Only their shapes still count."""
         subgraph = self.subgraph
-        self.plain_inputs = {i for i in subgraph.inputs if subgraph.tensor(i).type.bits >= 8}
-        """Those for which any array of the right dtype will do: no strings, no packed integers."""
+        self.plain_inputs: dict[int, tuple[Shape, np.dtype[Any]]] = {}
+        """Those allocated ones for which any such array will do: no strings, no packed integers."""
         outputs = {*subgraph.outputs} - {*subgraph.inputs}
         self.plain_outputs = {i for i in outputs if not subgraph.tensor(i).is_variable}
         self.variable_inputs = [i for i in subgraph.inputs if subgraph.tensor(i).is_variable]
@@ -87,7 +85,7 @@ class Tensors:
         if problem:
             raise InterpreterRuntimeError(f"Cannot resize {tensor} to {list(shape)}: {problem}")
         self.shapes[index] = shape
-        for held in (self.inputs, self.results, self.views):
+        for held in (self.inputs, self.plain_inputs, self.results, self.views):
             held.pop(index, None)
         self.lent.discard(index)
         self.is_allocated, self.bound_run = False, None
@@ -103,6 +101,9 @@ class Tensors:
         planned, self.variable_keys = self.program.tensor_layout(self.index, given)
         self.shapes = planned | shapes
         self.inputs |= fresh
+        self.plain_inputs = {
+            t.index: (shapes[t.index], t.type.dtype) for t in inputs if t.type.bits >= 8
+        }
         self.results = {}
         self.lent &= self.inputs.keys()
         self.is_allocated, self.has_run = True, False
@@ -178,17 +179,13 @@ class Tensors:
         return value.copy() if value.ndim or value.dtype.hasobject else value[()]
 
     def store(self, index: int, given: Any, lent: bool = False) -> None:
-        held = self.inputs.get(index)
         if (
-            held is not None
-            and type(given) is np.ndarray
-            and given.shape == held.shape
-            and given.dtype == held.dtype
-            and index in self.plain_inputs
+            type(given) is np.ndarray
+            and (given.shape, given.dtype) == self.plain_inputs.get(index)
             and index not in self.views
         ):  # the usual call, without the cost of the general one
             if self.bound_run:
-                held[...] = given
+                self.inputs[index][...] = given
             else:
                 self.inputs[index] = given.view() if lent else given.copy()
                 self.lent.discard(index)

@@ -1,6 +1,7 @@
 """An executable, loaded and given memory: one native call."""
 
 import ctypes
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -26,10 +27,12 @@ from tfl_run.jit.runtime.executable import (
     SCRATCH_BYTES,
     START,
     Executable,
+    IOBuffer,
 )
 from tfl_run.limits import Limits
 
 _LARGEST_OWN_ARENA = 128 << 10  # a larger one is borrowed from those that all plans share
+_MOST_BOUND = 64 << 20  # bytes; moving to bound buffers holds each array twice for a moment
 contiguous = np.ascontiguousarray  # tests put guard pages around this, and around `new_arrays`
 
 
@@ -77,8 +80,8 @@ class LoadedExecutable:
                 self._alike.setdefault((each.shape, each.dtype), []).append(each.slot)
         self._fits_frame = given == {FRAME} and not self._alike
         needs_python = self._arena_bytes > _LARGEST_OWN_ARENA or executable.threads > 1
-        self._is_one_call = self._fits_frame and not (needs_python or executable.loops)
-        self.run = self._run_small if self._is_one_call else self._run_any
+        self._is_one_call = not (needs_python or executable.loops)
+        self.run = self._run_small if self._fits_frame and self._is_one_call else self._run_any
 
     def _link(self) -> None:
         """Turn indices into addresses."""
@@ -127,9 +130,19 @@ class LoadedExecutable:
         return outputs, state
 
     def bound_buffers(self, stream: Stream) -> BoundBuffers | None:
-        if not self._fits_frame:
+        executable = self.executable
+        if not self._fits_frame and (
+            executable.variables  # each run would copy them
+            or any(each.is_donated for each in executable.inputs)
+            or sum(map(_bytes, (*executable.inputs, *executable.outputs))) > _MOST_BOUND
+        ):
             return None
         frame = self._new_frame()
+        for side, arrays in (executable.inputs, frame.inputs), (executable.outputs, frame.outputs):
+            for n, each in enumerate(side):
+                if each.slot != FRAME:
+                    arrays[n] = np.ndarray(each.shape, each.dtype, alignment.allocate(_bytes(each)))
+                    frame.table[each.slot] = address_of(arrays[n])
         run: Any = partial(self._drive, frame)
         if self._is_one_call:
             run = partial(self._lead, frame.address)
@@ -221,6 +234,10 @@ def new_arrays(count: int, shape: Shape, dtype: Any) -> list[Array]:
 
 
 _copy = np.ndarray.copy
+
+
+def _bytes(each: IOBuffer) -> int:
+    return math.prod(each.shape) * np.dtype(each.dtype).itemsize
 
 
 def _shaped(array: Array, shape: Shape) -> Array:
