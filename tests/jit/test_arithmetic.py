@@ -5,10 +5,18 @@ import pytest
 
 from support.differential import run
 from support.models import const, fed, one_op, out
-from support.native import check_native, plain_steps, program_for, require_llvmlite, whole_of
+from support.native import (
+    check_native,
+    jit,
+    plain_steps,
+    program_for,
+    require_llvmlite,
+    variants,
+    whole_of,
+)
 from tfl_run.schema.builder import quantization
 from tfl_run.schema.options import Options
-from tfl_run.schema.types import FLOAT32, INT8, UINT8
+from tfl_run.schema.types import FLOAT32, INT4, INT8, UINT8
 
 require_llvmlite()
 
@@ -118,3 +126,24 @@ def test_any_angle_keeps_its_digits_in_native_code(name):
         expected = getattr(np, name.lower())(x.astype(np.float64))
     np.testing.assert_allclose(y, expected, rtol=1e-7)
     assert np.array_equal(np.signbit(y[x == 0]), np.signbit(expected[x == 0]))
+
+
+def test_tanh_keeps_its_digits():
+    sizes = np.concatenate([np.geomspace(1e-30, 1e30, 20_001), np.linspace(0, 12, 20_001)])
+    x = np.concatenate([SPECIAL, sizes, -sizes], dtype=np.float32)
+    ((y,),) = run(one_op("TANH", [fed(x)], [out(FLOAT32)]), "jit")
+    np.testing.assert_allclose(y, np.tanh(x.astype(np.float64)), rtol=2.5e-7, atol=1e-44)
+
+
+@pytest.mark.parametrize("target", variants(), ids=lambda target: target.name)
+@pytest.mark.parametrize("is_large", [False, True], ids=["packed", "in place"])
+@pytest.mark.parametrize("depth", [32, 48, 64, 8192])
+def test_int4_weights_at_their_largest_products(depth, is_large, target):
+    """All inputs but one become the byte 255, and their scale is 1."""
+    x, values = np.full((9, depth), 255, np.float32), np.int8([-8, 7] * 13)
+    x[:, 0] = 0
+    weights = const(np.repeat(values[:, None], depth, 1), quantization(1), INT4)
+    options = Options.builtin("FullyConnectedOptions", asymmetric_quantize_inputs=True)
+    case = one_op("FULLY_CONNECTED", [fed(x), weights], [out(FLOAT32)], options)
+    (y,), _ = whole_of(program_for(case, jit(target, is_large=is_large)), [x]).run([x], {})
+    assert y.tolist() == [[255 * (depth - 1) * int(value) for value in values]] * 9

@@ -176,3 +176,22 @@ def test_a_narrow_layer_and_its_expanded_twin_agree():
         return [weights, *(g.apply(n, [x, weights], FLOAT32) for n in ("FULLY_CONNECTED", "ADD"))]
 
     check_against_reference(graphs(main, runs=[[Draw(1).values(FLOAT32, (128, 128))]]), jit())
+
+
+@pytest.mark.parametrize("name", ["ADD", "SUB", "MUL"])
+@pytest.mark.parametrize("constant", [0.5, 1, -1.0000001, 2, 1e32, -3e38, np.inf, np.nan])
+def test_only_clamps_that_cannot_act_are_left_out(name, constant):
+    largest = np.finfo(np.float32).max
+    x = np.float32([np.inf, -np.inf, np.nan, largest, -largest, 1e38, 6, 0.5, 0, -7])
+
+    def main(g):
+        given, other = g.input(FLOAT32, x.shape), g.constant(np.float32([constant]))
+        table = f"{name.title()}Options"
+        finite = [g.apply("ADD", [given, given], FLOAT32), g.apply("RELU6", [given], FLOAT32)]
+        return [
+            g.apply(name, [y, other], FLOAT32, Options.builtin(table, fused_activation_function=f))
+            for y in (given, *finite)
+            for f in ("NONE", "RELU", "RELU_N1_TO_1")
+        ]
+
+    on_both(graphs(main), [x])

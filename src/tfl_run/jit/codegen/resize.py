@@ -1,9 +1,11 @@
 """Bilinear resizing, with code for exact shapes."""
 
+from typing import Any
+
 import numpy as np
 
 from tfl_run.jit.codegen import fixed_point
-from tfl_run.jit.codegen.ir import F32, F64, I32, U8, Value
+from tfl_run.jit.codegen.ir import F32, F64, I32, U8
 from tfl_run.jit.codegen.kernel import Emitter, Launch, Machine, Operand, lanes_for
 from tfl_run.ops.forms.gather import ResizeBilinear
 
@@ -39,8 +41,14 @@ def launches(resize: ResizeBilinear, machine: Machine) -> list[Launch]:
                 for start, vertical in starts
             ]
             for at in code.cover(depth, lanes):
-                first, *others = ((p + at).load(lanes).astype(dtype) * v * h for p, v, h in corners)
-                total: Value = sum(others, first)
+                total: Any = None
+                for start, v, h in corners:
+                    value = (start + at).load(lanes).astype(dtype)
+                    if total is None or x.dtype == U8:  # whose rounding the definition fixes
+                        term = value * v * h
+                        total = total + term if total else term
+                    else:
+                        total = value.intrinsic("fmuladd", v * h, total)
                 if x.dtype != F32:
                     total = (
                         (total + 0.5).astype(I32)

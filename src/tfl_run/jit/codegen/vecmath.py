@@ -12,6 +12,8 @@ _LN2_HEAD = 355 / 512  # so short that its multiples are exact
 _LOWEST, _HIGHEST = -86.6, 89.0  # of exponents: about ln(2**-125), and past the largest float
 # Fitted to exp(r) on |r| <= ln(2) / 2, with a relative error below 1e-7.
 _EXP = (1, 0.999999707, 0.499991495, 0.166676362, 0.0418979303, 0.00829031464)
+# Likewise to (exp(r) - 1) / r, with an error below 2e-8.
+_EXPM1 = (1, 0.499999981, 0.166665432, 0.0416672018, 0.00836658044, 0.00138825102)
 _TWO_OVER_PI = 0xA2F9836E4E441529FC2757D1F534DDC0DB6295993C439041F  # its first 196 bits
 # In pieces so short that their products with a float32 are exact in float64.
 _PIECES = [(_TWO_OVER_PI >> 196 - bits) % 2**28 / 2**bits for bits in range(28, 197, 28)]
@@ -19,25 +21,28 @@ _PIECES = [(_TWO_OVER_PI >> 196 - bits) % 2**28 / 2**bits for bits in range(28, 
 
 def exp(x: Value) -> Any:
     """Within about 2e-7 of its value, and 0 for the smallest floats."""
-    r, half_power = _reduced(x)
+    r, half_power = _reduced(x.at_most(_HIGHEST))
     doubled = _polynomial(r, [2 * c for c in _EXP])
     return x.like(0).where(x < _LOWEST, doubled * half_power)
 
 
 def expm1(x: Value) -> Any:
-    r, half_power = _reduced(x)
-    series = _polynomial(r, [1 / math.factorial(k + 1) for k in range(8)]) * r
-    return (series * half_power + (half_power - 0.5)) * 2
+    return _half_expm1(x.clip(_LOWEST, _HIGHEST)) * 2
 
 
 def tanh(x: Value) -> Any:
-    below = expm1(x.intrinsic("fabs") * -2)
-    return (below / (below + 2)).intrinsic("copysign", x)
+    half = _half_expm1((x.intrinsic("fabs") * -2).at_least(_LOWEST))
+    return (half / (half + 1)).intrinsic("copysign", x)
+
+
+def _half_expm1(x: Value) -> Value:
+    r, half_power = _reduced(x)
+    return (_polynomial(r, _EXPM1) * r).intrinsic("fmuladd", half_power, half_power - 0.5)
 
 
 def _reduced(x: Value) -> tuple[Value, Value]:
-    """With x = n ln 2 + r and |r| <= ln(2) / 2: r, and 2**(n - 1), since 2**128 is no float."""
-    x = x.clip(_LOWEST, _HIGHEST)
+    """With x = n ln 2 + r and |r| <= ln(2) / 2: r, and 2**(n - 1), since 2**128 is no float.
+    They mean nothing for an x beyond the lowest and the highest exponent."""
     lifted = x.intrinsic("fmuladd", 1 / math.log(2), _ROUNDER + 126)
     n = lifted - (_ROUNDER + 126)
     r = n.intrinsic("fmuladd", _LN2_HEAD - math.log(2), n.intrinsic("fmuladd", -_LN2_HEAD, x))

@@ -8,12 +8,14 @@ from tfl_run.backends.rewriting import value_of
 from tfl_run.interpreter.step import Step
 from tfl_run.interpreter.subgraph import BoundSubgraph, Plan
 from tfl_run.jit.codegen.kernel import Machine, require
+from tfl_run.jit.passes.clamps import drop_idle_clamp
 from tfl_run.jit.passes.legalize import legalized
 from tfl_run.jit.passes.legalize_linear import LinearLegalizer
 from tfl_run.jit.passes.primitives import (
     Argument,
     Block,
     Copy,
+    Elementwise,
     ScanLoop,
     Switch,
     While,
@@ -129,7 +131,10 @@ class Scope:
         )
         if other is not form:
             return self.lowered(other)
-        return self.graph.add(form.but(operands=(*map(self.lowered, form.operands),)))
+        form = form.but(operands=(*map(self.lowered, form.operands),))
+        if isinstance(form, Elementwise):
+            drop_idle_clamp(form)
+        return self.graph.add(form)
 
     def _is_fixed(self, form: Form) -> bool:
         """As the operator itself sees it, so that inlining it changes no bit."""

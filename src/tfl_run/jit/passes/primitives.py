@@ -24,6 +24,9 @@ class Argument(Form):
 class Elementwise(Form):
     """A Map whose function can write its own code."""
 
+    reach = float("inf")
+    """No result is further from 0."""
+
     def __init__(self, like: Form, expression: Expression) -> None:
         super().__init__(like.shape, like.dtype, *like.operands)
         self.expression = expression

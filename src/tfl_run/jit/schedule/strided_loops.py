@@ -179,6 +179,8 @@ class Schedule:
         if stride == STRIDED or any(t.stride == STRIDED or t.kind == "table" for t in terms):
             return min(lanes, 8)
         vectors = vectors if len(terms) > 1 else 1
+        if any(term.kind == "map" and term.detail.is_approximate for term in terms):
+            vectors = 4  # their chains are the longest
         return max(vectors * 4 * lanes // max([term.dtype.itemsize for term in terms]), 16)
 
     def _loop_on_copies(
