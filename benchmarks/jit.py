@@ -4,14 +4,13 @@ python benchmarks/jit.py [--transformers FOLDER] [--match TEXT] [--only PART]...
 """
 
 import argparse
-import os
 from pathlib import Path
+
+from tfl_run.interpreter.blas import start_with_one_thread
 
 
 def main() -> None:
-    # BLAS reads these when NumPy is first imported.
-    for library in ("OPENBLAS_NUM", "OMP_NUM", "MKL_NUM", "VECLIB_MAXIMUM"):
-        os.environ[f"{library}_THREADS"] = "1"
+    start_with_one_thread()
     import jit_tables
     import measuring
     import token_tables as tokens

@@ -4,7 +4,8 @@ python benchmarks/run.py [--backend NAME] [--match TEXT] [--only PART]... [--rou
 """
 
 import argparse
-import os
+
+from tfl_run.interpreter.blas import start_with_one_thread
 
 PARTS = ("headline", "others", "language", "executor", "growth")
 
@@ -17,9 +18,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=30, help="each time is the best of this many")
     args = parser.parse_args()
 
-    # BLAS reads these when NumPy is first imported.
-    for library in ("OPENBLAS_NUM", "OMP_NUM", "MKL_NUM", "VECLIB_MAXIMUM"):
-        os.environ[f"{library}_THREADS"] = "1"
+    start_with_one_thread()
     import language
     import latency
     import measuring

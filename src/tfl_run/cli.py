@@ -3,11 +3,11 @@
 import atexit
 import gc
 import importlib
+import sys
 from typing import Any
 
 import click
 
-from tfl_run.caching import collector_paused
 from tfl_run.interpreter.blas import start_with_one_thread
 from tfl_run.version import __version__
 
@@ -33,12 +33,14 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        with collector_paused():
-            command: click.Command = importlib.import_module(f"tfl_run.commands.{cmd_name}").command
+        command: click.Command = importlib.import_module(f"tfl_run.commands.{cmd_name}").command
         return command
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        start_with_one_thread()
+        ctx.meta["owns_process"] = "numpy" not in sys.modules
+        if ctx.meta["owns_process"]:
+            start_with_one_thread()
+            gc.disable()  # until the subcommand starts, since what is imported is no garbage
         if args[:1] == ["--debug"]:  # every subcommand takes it
             args = [*args[1:], "--debug"]
         if args and args[0] not in (*COMMANDS, "--help", "-h", "--version"):

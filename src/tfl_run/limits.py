@@ -1,12 +1,10 @@
 """Ceilings on what an untrusted model may ask for."""
 
-from dataclasses import dataclass
-
 from tfl_run.errors import LimitExceeded
+from tfl_run.records import ValueRecord
 
 
-@dataclass(frozen=True, kw_only=True)
-class Limits:
+class Limits(ValueRecord):
     """Each default is well above what real models need."""
 
     tensor_bytes: int = 2**31

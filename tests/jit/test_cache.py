@@ -115,7 +115,7 @@ def test_the_key_has_every_setting(setting, work, path):
 
 def test_the_key_has_the_source_and_the_cpu(work, path, monkeypatch):
     work(running(path))
-    monkeypatch.setattr(store, "_source_checksum", lambda: 1)
+    monkeypatch.setattr(store, "_source_digest", lambda: b"other")
     assert work(running(path)) == (1, False)
     if loader.host_features():
         monkeypatch.setattr(loader, "host_features", frozenset)

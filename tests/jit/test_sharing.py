@@ -23,7 +23,6 @@ from tfl_run.schema.types import FLOAT32, INT8
 require_llvmlite()
 
 from tfl_run.jit import compiler
-from tfl_run.jit.runtime import cache
 
 STEPS = {"padding": "SAME", "stride_h": 1, "stride_w": 1}
 
@@ -31,9 +30,9 @@ STEPS = {"padding": "SAME", "stride_h": 1, "stride_w": 1}
 @pytest.fixture
 def compiled(monkeypatch):
     """The sources of the functions that are compiled, or fetched from the cache on disk."""
-    sources, digest = [], cache.digest
+    sources, digest = [], compiler.digest
     compiler._functions.clear()
-    monkeypatch.setattr(compiler.cache, "digest", lambda x: note(x) or digest(x))
+    monkeypatch.setattr(compiler, "digest", lambda x: note(x) or digest(x))
 
     def note(content):
         if isinstance(content, bytes) and b"@function(" in content:

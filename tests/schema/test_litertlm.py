@@ -49,7 +49,7 @@ def test_weights_in_a_section_of_their_own(tmp_path):
 
 def test_a_large_container_is_mapped_in_place(tmp_path):
     path = shutil.copyfile(LLAMA, tmp_path / "large.litertlm")
-    os.truncate(path, 2**26)
+    os.truncate(path, 2**28)
     assert isinstance(read_model(path).content.obj, mmap.mmap)
 
 

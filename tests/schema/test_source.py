@@ -26,11 +26,11 @@ def test_a_loaded_model_outlives_a_copy_over_its_file(tmp_path):
     np.testing.assert_equal(model.run(np.load(TOKENS)), expected)
 
 
-def test_only_a_file_over_32_mb_is_mapped(tmp_path):
+def test_only_a_file_over_128_mb_is_mapped(tmp_path):
     path = shutil.copyfile(TEXT_MODEL, tmp_path / "model.tflite")
-    os.truncate(path, 2**25)
-    assert isinstance(read_model(path).content.obj, bytes)
-    os.truncate(path, 2**25 + 1)
+    os.truncate(path, 2**27)
+    assert not isinstance(read_model(path).content.obj, mmap.mmap)
+    os.truncate(path, 2**27 + 1)
     assert isinstance(read_model(path).content.obj, mmap.mmap)
 
 
@@ -48,8 +48,10 @@ def looked_up(model):
     return rows[:, -1].tolist()
 
 
-@pytest.fixture
-def large(tmp_path):
+@pytest.fixture(params=["read", "mapped"])
+def large(tmp_path, request, monkeypatch):
+    if request.param == "mapped":
+        monkeypatch.setattr(snapshot, "_LARGEST_READ", 2**25)
     (path := tmp_path / "large.tflite").write_bytes(table(0))
     yield path
     path.unlink()
@@ -89,7 +91,8 @@ def test_without_a_temporary_folder_the_file_is_read(large, monkeypatch):
     assert looked_up(model) == [0, 4000, 8200]
 
 
-def test_the_copy_of_a_sparse_file_has_the_same_bytes(tmp_path):
+def test_the_copy_of_a_sparse_file_has_the_same_bytes(tmp_path, monkeypatch):
+    monkeypatch.setattr(snapshot, "_LARGEST_READ", 2**25)
     with (path := tmp_path / "sparse").open("wb") as file:
         for offset in (5000, 2**20 + 1, 2**25):
             file.seek(offset)

@@ -13,9 +13,9 @@ from tfl_run.schema.model import Model
 
 
 def create(model: Model, settings: Settings) -> Backend:
+    backend = numpy.create(model, settings)
     if find_spec("llvmlite") and find_spec("tfl_run.jit"):
         jit = import_module("tfl_run.jit.backend")
         if not jit.obstacle():
-            backend: Backend = jit.create(model, settings)
-            return backend
-    return numpy.create(model, settings)
+            backend = jit.JitBackend(backend, model, settings)
+    return backend

@@ -1,5 +1,6 @@
 """What every subcommand has: one-line errors, and the options that choose kernels."""
 
+import gc
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -45,6 +46,9 @@ class Command(click.Command):
 
     def invoke(self, ctx: click.Context) -> None:
         debug = ctx.params.pop("debug")
+        if ctx.meta.get("owns_process"):
+            gc.freeze()
+            gc.enable()
         try:
             super().invoke(ctx)
             sys.stdout.flush()

@@ -63,6 +63,10 @@ class Backend:
     fallback: "Backend | None" = None
     """A back end that makes partitions has one, for the operators that it does not support."""
 
+    @property
+    def has_cache(self) -> bool:
+        return False
+
     def compile(self, node: "Node") -> "Invoke":
         """One operator's forms as an `invoke`."""
         return self.fallback.compile(node) if self.fallback else node.evaluate
@@ -85,9 +89,17 @@ class Backend:
         """One partition for a subgraph that cannot be one as it stands, or none."""
         return []
 
+    def recalled(self, key: Hashable) -> Any:
+        """Plain data about the model that an earlier process was told to `remember`, or None."""
+
+    def remember(self, key: Hashable, fact: object) -> None:
+        """A back end that `has_cache` does."""
+
     def remembered(self, key: Hashable, find: Callable[[], Fact]) -> Fact:
-        """The same for plain data about the model."""
-        return find()
+        fact: Fact | None = self.recalled(key)
+        if fact is None:
+            self.remember(key, fact := find())
+        return fact
 
     def close(self) -> None:
         """Let go of the memory that plans share."""

@@ -110,20 +110,19 @@ class Binding:
     @cached_property
     def _arithmetic(self) -> str | None:
         """All but its inputs' values that a pure operator on plain integers depends on."""
-        operator, everything = self.operator, self.subgraph.tensors
-        tensors = [everything[i] for i in (*self.inputs, *operator.outputs) if i != ABSENT]
+        operator, tensor = self.operator, self.subgraph.tensor
+        tensors = [tensor(i) for i in (*self.inputs, *operator.outputs) if i != ABSENT]
         is_plain = all(t.type in (INT32, INT64) and not t.quantization for t in tensors)
         if not (is_plain and self.trusted) or self.takes_call or operator.is_custom:
             return None
         operands = [t.type for t in tensors], [i == ABSENT for i in self.inputs]
-        hints = [everything[i].shape for i in operator.outputs]
+        hints = [tensor(i).shape for i in operator.outputs]
         return repr((operator.name, operator.version, operator.options, operands, hints))
 
     def recompute(self, *values: Array | None) -> Any:
         """An `invoke` for constants that are no longer held."""
-        tensors = self.subgraph.tensors
         specs = [
-            None if x is None else TensorSpec(tensors[i], x.shape, x)
+            None if x is None else TensorSpec(self.subgraph.tensor(i), x.shape, x)
             for i, x in zip(self.inputs, values)
         ]
         step, node = self.prepare(specs)

@@ -5,7 +5,6 @@ belongs to the whole process, so the last run to end puts back what the first on
 """
 
 import os
-import sys
 import threading
 from collections.abc import Callable
 from functools import cache
@@ -18,11 +17,10 @@ _at_start: list[int] = []
 
 
 def start_with_one_thread() -> None:
-    """For the command, which owns its process. BLAS then starts no threads at all."""
-    if "numpy" not in sys.modules:
-        for library in ("OPENBLAS_NUM", "MKL_NUM", "BLIS_NUM", "VECLIB_MAXIMUM"):
-            os.environ[f"{library}_THREADS"] = "1"
-        _at_start.append(1)
+    """Before NumPy is imported, in a process that is ours. BLAS then starts no threads at all."""
+    for library in ("OPENBLAS_NUM", "MKL_NUM", "BLIS_NUM", "VECLIB_MAXIMUM"):
+        os.environ[f"{library}_THREADS"] = "1"
+    _at_start.append(1)
 
 
 def limited(threads: int, function: Callable[..., None], *arguments: Any) -> None:

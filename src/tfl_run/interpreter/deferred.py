@@ -7,7 +7,7 @@ import numpy as np
 
 from tfl_run.caching import BoundedCache
 from tfl_run.interpreter.execute import CALL, Executor
-from tfl_run.interpreter.planner import Specs
+from tfl_run.interpreter.planner import Planner, Specs, Uses
 from tfl_run.interpreter.step import Step
 from tfl_run.ops.node import TensorSpec
 from tfl_run.schema.model import ABSENT
@@ -30,15 +30,17 @@ class Deferred:
     is remembered by that value too.
     """
 
-    def __init__(self, bound: Any, known: Specs, positions: range, key: Hashable) -> None:
-        self._plan_key = key
+    def __init__(
+        self, bound: Any, uses: Uses, known: Specs, positions: range, key: Hashable
+    ) -> None:
+        self._uses, self._plan_key = uses, key
         self._bound, self._known, self._positions = bound, known, positions
         self._dynamic: dict[int, list[int]] = {}
         self._asked: dict[int, list[int]] = {}
         self._plans: dict[int, BoundedCache[Hashable, _Planned]] = {}
 
     def as_step(self) -> Step:
-        bindings = [self._bound.bindings[position] for position in self._positions]
+        bindings = [self._uses.bindings[position] for position in self._positions]
         operators = tuple(binding.operator for binding in bindings)
         read = tuple({index for binding in bindings for index in binding.inputs})
         return Step(operators[0], self._run, read, (), merged=operators)
@@ -57,7 +59,7 @@ class Deferred:
 
     def _dynamic_from(self, start: int) -> list[int]:
         """The tensors of no known shape that are there at `start`, and are read from then on."""
-        bindings = self._bound.bindings[start : self._positions.stop]
+        bindings = self._uses.bindings[start : self._positions.stop]
         read = {index for binding in bindings for index in binding.inputs} - {ABSENT}
         read -= {index for binding in bindings for index in binding.operator.outputs}
         return [index for index in sorted(read) if self._known[index] is None]
@@ -73,19 +75,19 @@ class Deferred:
 
     def _plan(self, start: int, values: list[Any]) -> _Planned:
         bound, known, stop = self._bound, self._known, self._positions.stop
-        tensors, bindings = bound.subgraph.tensors, bound.bindings
+        tensor, bindings = bound.subgraph.tensor, self._uses.bindings
         specs: Specs = {i: known[i] for binding in bindings[start:stop] for i in binding.inputs}
-        specs |= {i: TensorSpec(tensors[i], values[i].shape) for i in self._dynamic[start]}
+        specs |= {i: TensorSpec(tensor(i), values[i].shape) for i in self._dynamic[start]}
         for binding in bindings[start:stop]:
             for index in binding.operator.outputs:
                 specs.pop(index, None)
         live = sum(
             values[i].nbytes for i, spec in known.items() if spec is None and values[i] is not None
         )
-        planner = bound.planner(specs, live)
+        planner = Planner(self._uses, specs, bound.fixed, bound.limits, live)
         with np.errstate(all="ignore"):
             first = bindings[start]
-            steps = [planner.step(first, start, [values[index] for index in first.inputs])]
+            steps: list[Any] = [planner.step(first, start, [values[i] for i in first.inputs])]
             asked = self._asked[start] = sorted({*self._asked.get(start, ()), *planner.values_read})
             for position in range(start + 1, start if planner.values_read else stop):
                 if (step := planner.step(bindings[position], position)) is None:
@@ -96,7 +98,7 @@ class Deferred:
         end, backend = start + len(steps), bound.backend
         if planner.values_read:  # each run may bring new ones, so compiling would not pay
             backend = backend.fallback or backend
-        keep = bound.uses.needed_from(end, steps)
+        keep = self._uses.needed_from(end, steps)
         shapes = self._plan_key, start, self._key(start, (), values)
         planned = _Planned(Executor(bound.subgraph, steps, keep, backend, shapes), constants, end)
         if (key := self._key(start, asked, values)) is not None:

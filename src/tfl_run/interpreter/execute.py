@@ -17,7 +17,7 @@ from tfl_run.interpreter.partition import alone, compiled, partition, tensors_re
 from tfl_run.interpreter.step import Invoke, Observer, Step
 from tfl_run.limits import Limits
 from tfl_run.ops.forms.control import Loop
-from tfl_run.schema.model import Subgraph
+from tfl_run.schema.model import Operator, Subgraph
 
 # Values stand in a list, by tensor index. Two more places follow: the call, and a None that the
 # index of an absent input, -1, finds.
@@ -90,35 +90,36 @@ class Executor:
         call.is_quiet = False
 
     @cached_property
-    def plain(self) -> Code:
-        backend, keep = self._backend, self._keep
-        steps = [step for step in self._steps if step.backend != "constant"]
+    def working(self) -> list[Step]:
+        """The steps that a plain run needs, by whose positions the partitions go."""
+        return [step for step in self._steps if step.backend != "constant"]
+
+    @cached_property
+    def partitions(self) -> list[Partition]:
+        if not (backend := self._backend).fallback:
+            return []
+        make = partial(partition, self.working, self._keep, backend)
         with np.errstate(all="ignore"), collector_paused():
-            found = []
-            if backend.fallback:
-                found = backend.partitions(self._key, partial(partition, steps, keep, backend))
-            for each in reversed(found):
-                span = slice(each.steps.start, each.steps.stop)
-                steps[span] = [self._merged(each, steps[span])]
+            return backend.partitions(self._key, make)
+
+    @cached_property
+    def plain(self) -> Code:
+        backend, keep, steps = self._backend, self._keep, [*self.working]
+        for native in reversed(self.partitions):
+            taken = steps[span := slice(native.steps.start, native.steps.stop)]
+            operators, read = tuple(step.operator for step in taken), tensors_read(taken)
+            fall_back = partial(self.fall_back, native)
+            steps[span] = [partition_step(native, operators, read, backend.name, fall_back)]
+        with np.errstate(all="ignore"), collector_paused():
             steps = [compiled(step, backend) for step in steps]
             return assemble(backend.joined(steps, keep), keep), any(map(_uses_blas, steps))
 
-    def _merged(self, native: Partition, steps: Sequence[Step]) -> Step:
-        fetch, outputs = _fetcher(native.inputs), tuple(native.outputs)
-        run: Any = native.run
-        keep = {*outputs, *(read := tensors_read(steps))}  # the caller releases the latter
+    def fall_back(self, native: Partition, values: list[Any]) -> None:
+        """Run a partition's steps on the fallback, after a `BadValue`."""
+        steps = self.working[native.steps.start : native.steps.stop]
+        keep = {*native.outputs, *tensors_read(steps)}  # the caller releases the latter
         fallback = Executor(self._subgraph, steps, keep, self._backend.fallback or self._backend)
-
-        def invoke(values: list[Any]) -> None:
-            try:
-                results = run(fetch(values), None, values[CALL])[0]
-            except BadValue:
-                return execute(self._subgraph, fallback.plain[0], values)
-            for index, result in zip(outputs, results):
-                values[index] = result
-
-        operators, name = tuple(step.operator for step in steps), self._backend.name
-        return Step(operators[0], invoke, read, outputs, backend=name, merged=operators)
+        execute(self._subgraph, fallback.plain[0], values)
 
     @cached_property
     def _separate(self) -> list[Instruction]:
@@ -131,6 +132,27 @@ class Executor:
             observed = [(_observed(subgraph, each[-1], call), *each[1:]) for each in self._separate]
             call.observed[self] = observed, any(map(_uses_blas, self._steps))
         return call.observed[self]
+
+
+def partition_step(
+    native: Partition,
+    operators: tuple[Operator, ...],
+    read: tuple[int, ...],
+    backend: str,
+    fall_back: Callable[[list[Any]], None],
+) -> Step:
+    fetch, outputs = _fetcher(native.inputs), tuple(native.outputs)
+    run: Any = native.run
+
+    def invoke(values: list[Any]) -> None:
+        try:
+            results = run(fetch(values), None, values[CALL])[0]
+        except BadValue:
+            return fall_back(values)
+        for index, result in zip(outputs, results):
+            values[index] = result
+
+    return Step(operators[0], invoke, read, outputs, backend=backend, merged=operators)
 
 
 def _uses_blas(step: Step) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -34,12 +34,24 @@ class Fixed(NamedTuple):
 
 
 class Uses:
-    """Who reads each tensor of a subgraph. `kept` are those that must outlast its operators."""
+    """A subgraph's nodes, and who reads each tensor. Its outputs and `variables` must outlast the
+    nodes, and so must those that are `held`."""
 
     def __init__(
-        self, subgraph: Subgraph, bindings: Sequence[Binding], kept: Sequence[int]
+        self,
+        subgraph: Subgraph,
+        bindings: Sequence[Binding],
+        variables: Mapping[str, Tensor],
+        held: Sequence[int] = (),
     ) -> None:
-        self.subgraph = subgraph
+        self.subgraph, self.bindings, self.variables = subgraph, bindings, variables
+        may_pause = any(binding.kernel.may_pause for binding in bindings)
+        self.held_outputs = [
+            (f"subgraph {subgraph.index} output {position}", subgraph.tensor(index))
+            for position, index in enumerate(subgraph.outputs if may_pause else ())
+        ]
+        """Where a run can end early, the outputs are part of the state, under these keys."""
+        kept = [*subgraph.outputs, *(tensor.index for tensor in variables.values()), *held]
         self.readers = Counter([*kept, *(i for binding in bindings for i in binding.inputs)])
         self.last_use = {i: n for n, binding in enumerate(bindings) for i in binding.inputs}
         self.last_use |= dict.fromkeys(kept, len(bindings))
@@ -76,7 +88,7 @@ class Planner:
             inputs = [*map(self.spec, binding.inputs)]
             for index in binding.operator.outputs:
                 if index in self.specs:
-                    raise InvalidModel(f"it overwrites {self._subgraph.tensors[index]}")
+                    raise InvalidModel(f"it overwrites {self._subgraph.tensor(index)}")
                 self.specs[index] = None
             step = None
             if inputs.count(None) == binding.inputs.count(ABSENT):
@@ -88,7 +100,7 @@ class Planner:
 
     def spec(self, index: int) -> TensorSpec | None:
         if index not in self.specs:
-            self.specs[index] = self.fixed.specs[index] = _stored(self._subgraph.tensors[index])
+            self.specs[index] = self.fixed.specs[index] = _stored(self._subgraph.tensor(index))
         return self.specs[index]
 
     def _prepared(
@@ -127,13 +139,11 @@ class Planner:
 
     def _folded(self, binding: Binding, values: Sequence[Array]) -> Step:
         """A step on constants is worked out now. Only an observed run has to come back to it."""
-        tensors, outputs = self._subgraph.tensors, binding.operator.outputs
-        return self._entered(
-            binding, [TensorSpec(tensors[i], x.shape, x) for i, x in zip(outputs, values)]
-        )
+        tensors = map(self._subgraph.tensor, binding.operator.outputs)
+        return self._entered(binding, [TensorSpec(t, x.shape, x) for t, x in zip(tensors, values)])
 
     def _entered(self, binding: Binding, specs: Sequence[TensorSpec]) -> Step:
-        tensors, outputs = self._subgraph.tensors, binding.operator.outputs
+        tensor, outputs = self._subgraph.tensor, binding.operator.outputs
         self.specs.update(zip(outputs, specs))
 
         def invoke(*inputs: Array | None) -> object:
@@ -142,7 +152,7 @@ class Planner:
 
         folded = Step(binding.operator, invoke, binding.inputs, outputs, backend="constant")
         if all(
-            i == ABSENT or (i in self.fixed.specs and not tensors[i].is_variable)
+            i == ABSENT or (i in self.fixed.specs and not tensor(i).is_variable)
             for i in binding.inputs
         ):
             self.fixed.specs.update(zip(outputs, specs))

@@ -7,8 +7,8 @@ A run goes through four stages, of which it repeats only the last:
     partition   let the back end take the steps that it supports    partition.py
     execute     call the steps in order                             execute.py
 
-A back end that has stored its work lets a later process skip the first three. So their modules
-are imported only when they are needed.
+A back end that has stored its work lets a later process skip the first three, for all operators
+that it supports (outline.py). So their modules are imported only when they are needed.
 """
 
 import importlib
@@ -18,7 +18,7 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from tfl_run.arrays import Array, Shape, shape_of
-from tfl_run.caching import BoundedCache, cached_property
+from tfl_run.caching import BoundedCache, cached_property, collector_paused
 from tfl_run.errors import InvalidInput, UnsupportedOp, own_error
 from tfl_run.interpreter.backend import Backend, BadValue, Partition
 from tfl_run.interpreter.settings import BACKENDS, PLANS_KEPT, Settings
@@ -46,10 +46,17 @@ class Program:
         self._is_closed = False
 
     @cached_property
+    @collector_paused()
     def subgraphs(self) -> "list[BoundSubgraph]":
         from tfl_run.interpreter.subgraph import bind_subgraphs
 
-        return bind_subgraphs(self.model, self.settings, self.backend, self._frees)
+        arguments = self.model, self.settings, self.backend, self._frees
+        if not self.backend.has_cache:
+            return bind_subgraphs(*arguments)
+        from tfl_run.interpreter.outline import OutlinedSubgraph
+
+        _, refusals = self.backend.recalled("bound") or (None, None)
+        return bind_subgraphs(*arguments, OutlinedSubgraph, refusals)
 
     @cached_property
     def stateful(self) -> bool:
@@ -127,7 +134,8 @@ class Program:
                     has_bad_value = True
             if self.stateful:
                 inputs = [value.copy() for value in inputs]
-            plan = self.subgraphs[subgraph].plan(shapes, donated)
+            bound = self.subgraphs[subgraph]
+            plan = (bound.plan if observers or has_bad_value else bound.plain_plan)(shapes, donated)
             outputs, state = plan.start(
                 inputs, state, observers, self.settings.num_threads, has_bad_value
             )
@@ -150,6 +158,7 @@ class Program:
         return self
 
 
+@collector_paused()
 def _create_backend(model: Model, settings: Settings) -> Backend:
     backend: Backend = importlib.import_module(BACKENDS[settings.backend]).create(model, settings)
     return backend

@@ -12,7 +12,7 @@ from tfl_run.schema.model import Operator, Subgraph
 Invoke: TypeAlias = Callable[..., Any]
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Step:
     """A function from the tensors at `inputs` to those at `outputs`, on the kernel contract.
 

@@ -16,7 +16,7 @@ from tfl_run.arrays import Shape
 from tfl_run.backends.numpy.backend import NumpyBackend
 from tfl_run.caching import cached_property
 from tfl_run.errors import InvalidInput, TflRunError
-from tfl_run.interpreter.backend import Backend, Fact, Partition, PartitionBuilder
+from tfl_run.interpreter.backend import Backend, Partition, PartitionBuilder
 from tfl_run.interpreter.settings import Settings
 from tfl_run.jit.runtime import cache as disk
 from tfl_run.jit.runtime import loader
@@ -125,13 +125,16 @@ class JitBackend(Backend):
         operators = (each for subgraph in self._model.subgraphs for each in subgraph.operators)
         return not registry.added or all(map(registry.is_shipped, operators))
 
-    def remembered(self, key: Hashable, find: Callable[[], Fact]) -> Fact:
-        fact: Fact | None = self.store and self.store.load(key)  # type: ignore[assignment]
-        if fact is None:
-            fact = find()
-            if self.store:
-                self.store.save(key, fact)
-        return fact
+    @property
+    def has_cache(self) -> bool:
+        return self.store is not None
+
+    def recalled(self, key: Hashable) -> Any:
+        return self.store and self.store.load(key)
+
+    def remember(self, key: Hashable, fact: object) -> None:
+        if self.store:
+            self.store.save(key, fact)
 
     def close(self) -> None:
         self._host.arenas.clear()
@@ -165,15 +168,17 @@ def _llvmlite_obstacle() -> str:
     that was found to work, by its file."""
     if (spec := find_spec("llvmlite")) is None or spec.origin is None:
         return f"the back end 'jit' needs llvmlite; {_ADVICE}"
-    note = ""
-    with suppress(OSError):
-        status = os.stat(spec.origin)
-        note = (
-            disk.digest(repr((spec.origin, status.st_ino, status.st_ctime_ns)).encode()) + ".plan"
-        )
-    is_imported = "llvmlite" in sys.modules
-    if note and not is_imported and disk.load(note) is not None:
-        return ""
+    with suppress(OSError):  # it lies in a zip
+        if "llvmlite" not in sys.modules and disk.noted([spec.origin], _llvmlite_loads):
+            return ""
+    return _loading_obstacle()
+
+
+def _llvmlite_loads() -> bytes:
+    return b"" if _loading_obstacle() else b"it loads"
+
+
+def _loading_obstacle() -> str:
     try:
         import llvmlite
 
@@ -183,8 +188,6 @@ def _llvmlite_obstacle() -> str:
         import tfl_run.jit.llvm  # noqa: F401
     except Exception as error:  # its native library may fail to load, in any way
         return f"the back end 'jit' needs llvmlite, which does not load ({error}); {_ADVICE}"
-    if note and not is_imported:
-        disk.store(note, b"")
     return ""
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from tfl_run.alignment import in_lines
 from tfl_run.arrays import Array
 from tfl_run.caching import BoundedCache
+from tfl_run.digests import digest
 from tfl_run.errors import KernelError
 from tfl_run.interpreter.backend import Partition, Unsupported
 from tfl_run.interpreter.state import initial_fill
@@ -59,7 +60,7 @@ class Compiler:
         found = {text: each for text in sources if (each := _functions.get((text, features)))}
         missing = {}
         for text in (text for text in sources if text not in found):
-            name = "f" + cache.digest(f"{system}\n{text}".encode())
+            name = "f" + digest(f"{system}\n{text}".encode())
             if (stored := cache.load(f"{name}.code")) is None:
                 missing[text] = name
             else:

@@ -4,7 +4,6 @@ import ctypes
 import os
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -12,8 +11,8 @@ from llvmlite import binding
 
 from tfl_run.jit.runtime.executable import Function
 from tfl_run.jit.runtime.loader import IS_OWN_LOADER, Code
+from tfl_run.parallel import shared_out
 
-_MOST_WORKERS = 4
 _LOCK = threading.Lock()  # a target machine compiles one module at a time
 # A child must not inherit a lock from a thread that it lacks. llvmlite takes its own lock for each
 # call, also when the collector frees an object. Of these two, the last is taken first.
@@ -27,37 +26,15 @@ def object_codes(
     sources: Sequence[str], features: tuple[str, ...], progress: Callable[[], None]
 ) -> list[bytes]:
     """On several cores, if there is enough to do. `progress` is called on this thread."""
-    codes: dict[int, bytes] = {}
-    pending = sorted(range(len(sources)), key=lambda number: len(sources[number]))
-
-    def work(worker: int, after_each: Callable[[], None] = lambda: None) -> None:
-        with suppress(IndexError):
-            while True:
-                number = pending.pop()
-                codes[number] = object_code(sources[number], features, worker)
-                after_each()
-
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    count = min(cores or 1, len(sources) // 2, _MOST_WORKERS)
-    others = [threading.Thread(target=work, args=[n], daemon=True) for n in range(1, count)]
+    by_length = sorted(sources, key=len)
     with _LOCK:
         _triple()  # which sets LLVM up
         try:
-            with suppress(RuntimeError):  # no thread could start
-                for other in others:
-                    other.start()
-            work(0, progress)
-        finally:
-            pending.clear()
-            try:
-                for other in others:
-                    if other.ident is not None:
-                        other.join()
-            except BaseException:  # a second interrupt: those threads keep their machines
-                _worker_machine.cache_clear()
-                raise
-        # What failed on another thread fails here too, with its error.
-        return [codes.get(n) or object_code(text, features, 0) for n, text in enumerate(sources)]
+            codes = shared_out(lambda text, n: object_code(text, features, n), by_length, progress)
+        except BaseException:  # after a second interrupt, other threads may still use theirs
+            _worker_machine.cache_clear()
+            raise
+    return [*map(dict(zip(by_length, codes)).__getitem__, sources)]
 
 
 def object_code(source: str, features: tuple[str, ...], worker: int) -> bytes:

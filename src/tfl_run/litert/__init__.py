@@ -3,9 +3,12 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tfl_run.litert.delegates import Delegate, load_delegate
-from tfl_run.litert.interpreter import Interpreter, InterpreterWithCustomOps, OpResolverType
-from tfl_run.litert.signatures import SignatureRunner
+from tfl_run.caching import collector_paused
+
+with collector_paused():
+    from tfl_run.litert.delegates import Delegate, load_delegate
+    from tfl_run.litert.interpreter import Interpreter, InterpreterWithCustomOps, OpResolverType
+    from tfl_run.litert.signatures import SignatureRunner
 
 if TYPE_CHECKING:
     from tfl_run.litert.compiled_model import CompiledModel, HardwareAccelerator, TensorBuffer

@@ -246,7 +246,7 @@ class Node:
         self.name = operator.name
         self.options = operator.options
         self.inputs = Operands("input", inputs)
-        outputs = [subgraph.tensors[index] for index in operator.outputs]
+        outputs = map(subgraph.tensor, operator.outputs)
         self.outputs = Operands("output", [TensorSpec(tensor, tensor.shape) for tensor in outputs])
         self.limits = environment.limits
         self.rounding = environment.rounding
@@ -342,7 +342,7 @@ class Node:
 
     def tensor(self, index: int) -> TensorSpec:
         """A tensor that is no operand, by its index: an intermediate, or a table of scales."""
-        return stored_spec(self.subgraph.tensors[index])
+        return stored_spec(self.subgraph.tensor(index))
 
     def callee(self, subgraph_index: int) -> Callee:
         if not 0 <= subgraph_index < len(self._callees):

@@ -121,6 +121,9 @@ class Subgraph(Record):
         """Unlike `tensors`, this reads no other tensor of a subgraph that is read lazily."""
         return self.tensors[index]
 
+    def operator(self, index: int) -> Operator:
+        return self.operators[index]
+
     def place(self, operator: Operator) -> str:
         """How messages name one of this subgraph's operators."""
         place = f"operator {operator.index} ({operator.name})"
@@ -129,7 +132,8 @@ class Subgraph(Record):
     def require_known(self, operator: Operator) -> None:
         """Refuse an operator whose meaning may depend on a field that we cannot read."""
         indices = (*operator.inputs, *operator.outputs, *operator.intermediates)
-        tensors = [self.tensors[i] for i in indices if 0 <= i < len(self.tensors)]
+        count = self.tensor_count
+        tensors = [self.tensor(i) for i in indices if 0 <= i < count]
         holders: list[Operator | Tensor] = [operator, *tensors]
         for holder in holders:
             if holder.unknown:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tfl_run.errors import InvalidModel
-from tfl_run.schema import flexbuffer, option_tables
 
 
 class Options(Mapping[str, Any]):
@@ -26,6 +25,8 @@ class Options(Mapping[str, Any]):
     @classmethod
     def builtin(cls, table: str, /, **values: Any) -> "Options":
         """Options for a builtin operator that is to be written. Give enums by name."""
+        from tfl_run.schema import option_tables
+
         known = [field.name for field in option_tables.fields(table)]
         if unknown := values.keys() - known:
             raise InvalidModel(f"{table} has no field {min(unknown)!r}; it has {known}")
@@ -34,6 +35,8 @@ class Options(Mapping[str, Any]):
     @classmethod
     def custom(cls, content: Any) -> "Options":
         """Options for a custom operator, from their bytes or from a value to encode."""
+        from tfl_run.schema import flexbuffer
+
         raw = content if isinstance(content, bytes) else flexbuffer.encode(content)
         return cls(lambda: flexbuffer.decode(raw) if raw else {}, raw)
 

@@ -13,7 +13,7 @@ import numpy as np
 from tfl_run.arrays import Array, read_only
 from tfl_run.caching import cached_property, collector_paused
 from tfl_run.errors import InvalidModel
-from tfl_run.schema import generated, option_tables
+from tfl_run.schema import generated
 from tfl_run.schema.located import located
 from tfl_run.schema.model import (
     ABSENT,
@@ -90,11 +90,13 @@ class _LazySubgraph(Subgraph):
         _table: Table
         _tensor_tables: Sequence[Table]
         _known: dict[int, Tensor]
+        _known_operators: dict[int, Operator]
 
     @classmethod
     def of(cls, reader: "_Reader", index: int, table: Table) -> Subgraph:
         self, tensors = object.__new__(cls), table.lazy_tables(0)
-        vars(self).update(_reader=reader, _table=table, _tensor_tables=tensors, _known={})
+        vars(self).update(_reader=reader, _table=table, _tensor_tables=tensors)
+        vars(self).update(_known={}, _known_operators={})
         lowest = ABSENT if index else 0  # JAX's branches list a product's absent bias
         with located(f"subgraph {index}" if index else None):
             inputs = _checked(table.values(1, "i"), len(tensors), "an input is tensor", lowest)
@@ -104,9 +106,8 @@ class _LazySubgraph(Subgraph):
 
     @cached_property  # type: ignore[misc]
     def operators(self) -> tuple[Operator, ...]:
-        read, count = self._reader.operator, len(self._tensor_tables)
         with self._reading():
-            return tuple(read(i, entry, count) for i, entry in enumerate(self._table.tables(3)))
+            return tuple(map(self._read_operator, range(len(self._operator_tables))))
 
     @cached_property  # type: ignore[misc]
     def tensors(self) -> tuple[Tensor, ...]:
@@ -117,13 +118,29 @@ class _LazySubgraph(Subgraph):
 
     @property
     def tensor_count(self) -> int:
-        return len(self.tensors if "tensors" in vars(self) else self._tensor_tables)
+        return len(self.tensors if "tensors" in self.__dict__ else self._tensor_tables)
 
     def tensor(self, index: int) -> Tensor:
-        if "tensors" in vars(self):
+        if "tensors" in self.__dict__:
             return self.tensors[index]
         with self._reading():
             return self._read(index, is_encoded=False)
+
+    def operator(self, index: int) -> Operator:
+        if "operators" in self.__dict__:
+            return self.operators[index]
+        with self._reading():
+            return self._read_operator(index)
+
+    @cached_property
+    def _operator_tables(self) -> Sequence[Table]:
+        return self._table.lazy_tables(3)
+
+    def _read_operator(self, index: int) -> Operator:
+        if index not in self._known_operators:
+            operator = self._reader.operator(index, self._operator_tables[index], self.tensor_count)
+            self._known_operators.setdefault(index, operator)
+        return self._known_operators[index]
 
     def _read(self, index: int, is_encoded: bool) -> Tensor:
         if index not in self._known:
@@ -293,6 +310,8 @@ def _custom_options(name: str, raw: bytes) -> Options:
 
 def _builtin_options(operator: Table) -> tuple[Options, str]:
     """The options, and what is unknown in them. Later operators use a second union."""
+    from tfl_run.schema import option_tables
+
     for union, type_slot in (("BuiltinOptions", 3), ("BuiltinOptions2", 11)):
         member = operator.scalar(type_slot, "B")
         if member and (table := operator.table(type_slot + 1)):

@@ -2,7 +2,7 @@
 
 A mapping follows its file: overwriting it changes the weights, and truncating it ends the process
 with SIGBUS, even in the middle of a run. So a small file is read, and a large one is copied to a
-temporary file that has no name, and that is mapped. Copying takes no longer than reading, and
+temporary file that has no name, and that is mapped. Copying takes twice as long as reading, but
 only the pages that are used come into the process's memory.
 """
 
@@ -10,13 +10,14 @@ import errno
 import os
 import stat
 from contextlib import suppress
-from io import FileIO
+from io import BufferedReader, FileIO
 
+from tfl_run.alignment import allocate
 from tfl_run.errors import InvalidModel
 from tfl_run.schema.located import reading
 
-_LARGEST_READ = 2**25
-_CHUNK, _HASHED_AT_ONCE = 2**19, 2**23
+_LARGEST_READ = 2**27
+_CHUNK = 2**19
 
 
 def file_content(path: str | os.PathLike[str], glance: bool = False) -> memoryview:
@@ -35,20 +36,6 @@ def file_content(path: str | os.PathLike[str], glance: bool = False) -> memoryvi
             if _stamp(file) == before:
                 return content
         raise InvalidModel("the file kept changing while it was read")
-
-
-def content_digest(content: memoryview) -> str:
-    """Of what `file_content` gave, or of a part of it. A mapping's pages are dropped again, so that
-    weights that no run reads do not count as the process's memory."""
-    import hashlib
-    import mmap
-
-    digest = hashlib.sha256()
-    for start in range(0, len(content), _HASHED_AT_ONCE):
-        digest.update(content[start : start + _HASHED_AT_ONCE])
-        if isinstance(content.obj, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
-            content.obj.madvise(mmap.MADV_DONTNEED)
-    return digest.hexdigest()
 
 
 def _stamp(file: FileIO) -> tuple[int, int, int]:
@@ -72,7 +59,11 @@ def _content(file: FileIO, glance: bool) -> memoryview:
                 copy.truncate(size)
                 return memoryview(mmap.mmap(copy.fileno(), 0, access=mmap.ACCESS_READ))
     file.seek(0)
-    return memoryview(file.read())
+    # Into `bytes` it takes three times as long: their pages are small, and they start off a line.
+    content, reader = allocate(size).data, BufferedReader(file)
+    count = reader.readinto(content)
+    reader.detach()
+    return content[:count].toreadonly()
 
 
 def _seek_data(file: FileIO, offset: int, size: int) -> int:

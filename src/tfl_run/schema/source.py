@@ -14,7 +14,7 @@ from tfl_run.schema.identify import identify, is_litertlm, is_zip
 from tfl_run.schema.located import located
 from tfl_run.schema.model import Model
 from tfl_run.schema.reader import IDENTIFIER, OpenExternal, parse_model
-from tfl_run.schema.snapshot import content_digest, file_content
+from tfl_run.schema.snapshot import file_content
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -45,7 +45,9 @@ class StoredModel(Model):
 
     @cached_property
     def digest(self) -> str:
-        return " ".join(map(content_digest, self.contents))
+        from tfl_run.digests import digest
+
+        return " ".join(map(digest, self.contents))
 
     @property
     def files(self) -> "list[Path]":

@@ -17,6 +17,7 @@ from tfl_run.interpreter.observe import after
 from tfl_run.interpreter.session import Session
 from tfl_run.interpreter.step import Observer, Step
 from tfl_run.outputs.writing import Destination, without_lists
+from tfl_run.records import ValueRecord
 from tfl_run.schema.entry import Entry
 from tfl_run.schema.model import Subgraph, Tensor
 
@@ -25,8 +26,7 @@ if TYPE_CHECKING:
     from tfl_run.analysis.statistics import Survey
 
 
-@dataclass(frozen=True)
-class Reports:
+class Reports(ValueRecord):
     report: Path | None = None
     overlay: Path | None = None
 
@@ -43,7 +43,7 @@ class Reports:
             write_overlay(result, self.overlay)
 
 
-@dataclass
+@dataclass(repr=False)
 class Probes:
     """Runs take place inside `watching`, each between `begin` and `end`."""
 

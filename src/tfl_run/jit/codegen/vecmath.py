@@ -35,7 +35,7 @@ def tanh(x: Value) -> Any:
     return (half / (half + 1)).intrinsic("copysign", x)
 
 
-def _half_expm1(x: Value) -> Value:
+def _half_expm1(x: Value) -> Any:
     r, half_power = _reduced(x)
     return (_polynomial(r, _EXPM1) * r).intrinsic("fmuladd", half_power, half_power - 0.5)
 

@@ -1,16 +1,19 @@
 """A private folder of files with checksums. Whatever goes wrong here only means compiling again."""
 
-import hashlib
 import os
 import sys
 import zlib
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
-from tfl_run.alignment import allocate
-from tfl_run.arrays import Array
+import numpy as np
 
-_MAGIC = b"tfl-run 2\n"
+from tfl_run.alignment import CACHE_LINE, allocate
+from tfl_run.arrays import Array
+from tfl_run.digests import digest
+
+_MAGIC = b"tfl-run 3\n".ljust(CACHE_LINE - 4)  # copying is far quicker from the start of a line
 _MOST_BYTES = 2**31
 _LEAST_CHARGED = 2**17  # bytes for each file, which also bounds their number
 _SUFFIXES = (".code", ".weights", ".plan", ".partial")
@@ -28,20 +31,17 @@ def folder() -> str:
     return os.path.join(base, "tfl-run")
 
 
-def digest(content: Any) -> str:
-    return hashlib.sha256(content).hexdigest()[:40]
-
-
-def load(name: str) -> Array | None:
+def load(name: str, into: Array | None = None) -> Array | None:
     """The bytes are read, not mapped, so that later damage cannot reach them."""
     with suppress(OSError):
         home = folder()
         if _is_private(os.stat(home)):
             with open(path := os.path.join(home, name), "rb") as file:
-                header, status = file.read(len(_header(name, b""))), os.fstat(file.fileno())
+                header, status = file.read(CACHE_LINE), os.fstat(file.fileno())
                 if _is_private(status) and status.st_size <= _MOST_BYTES:
-                    file.readinto(content := allocate(max(status.st_size - len(header), 0)))  # type: ignore[arg-type]
-                    if header == _header(name, content):
+                    size = max(status.st_size - CACHE_LINE, 0)
+                    content = allocate(size) if into is None else into
+                    if file.readinto(content.data) == size and header == _header(name, content):
                         touch(name)
                         return content
             os.unlink(path)
@@ -65,6 +65,18 @@ def store(name: str, content: Any) -> None:
         with replacing(Path(home, name), mode=0o600) as file:
             file.write(_header(name, content))
             file.write(content)
+
+
+def noted(files: Iterable[Any], find: Callable[[], bytes]) -> bytes:
+    """What `find` says of these installed files. It is asked again once any of them has changed,
+    or if it had no answer."""
+    stamps = [(each.st_ino, each.st_size, each.st_ctime_ns) for each in map(os.stat, files)]
+    name = digest(np.array(stamps, np.uint64).tobytes()) + ".plan"
+    if (note := load(name)) is not None:
+        return note.tobytes()
+    if found := find():
+        store(name, found)
+    return found
 
 
 def touch(name: str) -> bool:

@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from tfl_run.arrays import Array
 from tfl_run.ops.forms.form import Form
-from tfl_run.records import Record
+from tfl_run.records import Record, ValueRecord
 
 Function: TypeAlias = Callable[..., Any]
 
@@ -41,8 +40,7 @@ class Map(Form):
         return np.asarray(self.function(*operands), self.dtype).reshape(self.shape)
 
 
-@dataclass(frozen=True)
-class Cast:
+class Cast(ValueRecord):
     """As a Map's function: integers wrap, and a float, which must fit, is cut towards zero."""
 
     dtype: Any
