@@ -14,6 +14,7 @@ from tfl_run.schema.model import ABSENT, BlockQuantization
 from tfl_run.schema.options import Options
 from tfl_run.schema.types import (
     BOOL,
+    COMPLEX64,
     FLOAT16,
     FLOAT32,
     INT2,
@@ -366,6 +367,19 @@ def top_k(draw, type):
     k = min(draw.choice(1, 2, 3, 8, 300), shape[-1])
     inputs = [fed(_with_ties(draw, type, shape), scaling), const(np.int32(k))]
     return one_op("TOPK_V2", inputs, [out(type, scaling), out(draw.choice(INT16, INT32))])
+
+
+@family(FLOAT32, FLOAT32, FLOAT32)
+def fourier(draw, type):
+    shape = *draw.shape(0, 2, 5, empty=0), draw.choice(1, 1, 3), draw.choice(1, 7, 64, 400)
+    lengths = const(np.int32([1, draw.choice(2, 4, 64, 512)]))
+    return one_op("RFFT2D", [fed(draw.values(type, shape)), lengths], [out(COMPLEX64)])
+
+
+@family("REAL", "IMAG", "COMPLEX_ABS")
+def complex_part(draw, name):
+    pairs = _with_ties(draw, FLOAT32, (draw.choice(1, 3, 8, 77), 2))
+    return one_op(name, [fed(pairs.view(np.complex64))], [out(FLOAT32)])
 
 
 @family(FLOAT32, INT32, INT64, INT8)

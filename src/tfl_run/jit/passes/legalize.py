@@ -10,7 +10,7 @@ from tfl_run.arithmetic.requantization import rescale, rescale_saturating, store
 from tfl_run.backends.fingerprint import fingerprint
 from tfl_run.backends.rewriting import LARGEST_DECODED, bag_in_steps, is_fixed, table_of, value_of
 from tfl_run.interpreter.backend import Unsupported
-from tfl_run.jit.codegen import fixed_point, order, pool, resize
+from tfl_run.jit.codegen import fixed_point, fourier, order, pool, resize
 from tfl_run.jit.codegen.elementwise import Expression
 from tfl_run.jit.codegen.ir import F16, F32, I16, I32, DType, Value
 from tfl_run.jit.codegen.kernel import Emitter, Machine, require
@@ -24,6 +24,7 @@ from tfl_run.jit.passes.primitives import (
 )
 from tfl_run.jit.passes.tabulate import tabulated
 from tfl_run.ops.forms.form import Constant, Form, Opaque, Result, in_order
+from tfl_run.ops.forms.fourier import RealFourier
 from tfl_run.ops.forms.gather import EmbeddingBag, Gather, ResizeBilinear, rows_of
 from tfl_run.ops.forms.map import Checked, Map, cast
 from tfl_run.ops.forms.order import ArgTopK, Cumulative
@@ -58,6 +59,8 @@ def legalized(form: Form, machine: Machine) -> Form:
         return KernelCall(form, form.operands[0], resize.launches(form, machine))
     if isinstance(form, Cumulative):
         return KernelCall(form, form.operands[0], [order.cumulative(form, machine)])
+    if isinstance(form, RealFourier):
+        return KernelCall(form, form.operands[0], [fourier.transform(form, machine)])
     if isinstance(form, ArgTopK):
         return KernelCall(form, _sort_keys(form.operands[0]), [order.arg_top_k(form, machine)])
     legalize = _LEGALIZERS.get(type(form))
@@ -66,6 +69,8 @@ def legalized(form: Form, machine: Machine) -> Form:
 
 def _map(form: Map, machine: Machine) -> Form:
     x = form.operands[0]
+    if x.dtype == np.complex64 and form.function in fourier.PARTS and form.dtype == F32:
+        return KernelCall(form, x, [fourier.part(form, machine)])
     if form.function is rescale:
         return _rescaling(*form.operands)
     if shared := _with_operands(form):

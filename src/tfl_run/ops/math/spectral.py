@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from tfl_run.arrays import Array
 from tfl_run.ops.array.operands import sizes
 from tfl_run.ops.checks import RANK_2_OR_MORE, settle
-from tfl_run.ops.forms.form import Constant, Form, Opaque
+from tfl_run.ops.forms.form import Constant, Form
+from tfl_run.ops.forms.fourier import RealFourier
 from tfl_run.ops.forms.map import Function
 from tfl_run.ops.kernel import defines
 from tfl_run.ops.math.elementwise import mapped
@@ -23,19 +23,9 @@ def complex_part(node: Node) -> Form:
 
 @defines("RFFT2D", inputs=2, types=(FLOAT32,))
 def rfft2d(node: Node) -> Form:
-    """Over the last two axes, which are first cut or filled with zeros to the given lengths."""
     x = node.inputs[0].require(rank=RANK_2_OR_MORE)
     node.inputs[1].require(type=INT32)
-    height, width = sizes(node, 1, 2, least=1)
-    shape = (*x.shape[:-2], height, width // 2 + 1)
-    settle(node, COMPLEX64, shape)
-    node.reserve(shape, np.complex128)
-    if not x.size:
-        return Constant(np.zeros(shape, np.complex64))
-
-    def transform(x: Array) -> Array:
-        # In float64, like LiteRT: a logarithm often follows, and brings out errors in weak bins.
-        rows = np.fft.rfft(x[..., :height, :width].astype(np.float64), width)
-        return (np.fft.fft(rows, height, axis=-2) if height > 1 else rows).astype(np.complex64)
-
-    return Opaque(transform, shape, np.complex64, x)
+    spectrum = RealFourier(x, *sizes(node, 1, 2, least=1))
+    settle(node, COMPLEX64, spectrum.shape)
+    node.reserve(spectrum.shape, np.complex128)
+    return spectrum if x.size else Constant(np.zeros(spectrum.shape, np.complex64))
