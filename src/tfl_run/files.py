@@ -1,7 +1,6 @@
 """Write a file whole or not at all."""
 
 import os
-import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,7 +9,7 @@ from typing import IO
 
 from tfl_run.errors import InvalidInput
 
-PARTIAL = re.compile(r"\..*\.[0-9a-f]{8}\.partial", re.DOTALL)
+PARTIAL = r"(?s)\..*\.[0-9a-f]{8}\.partial"
 """The name of a file while it is written. Only a process that is killed leaves one behind."""
 
 

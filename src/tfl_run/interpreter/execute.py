@@ -22,7 +22,7 @@ from tfl_run.schema.model import Operator, Subgraph
 # Values stand in a list, by tensor index. Two more places follow: the call, and a None that the
 # index of an absent input, -1, finds.
 CALL = -2
-_IS_NUMPY_2 = np.lib.NumpyVersion(np.__version__).major >= 2
+_IS_NUMPY_2 = not np.__version__.startswith("1.")
 # The values from which OpenBLAS shares out a dot product, and the multiply-adds for a matrix.
 _THREADED, _THREADED_PRODUCTS = 10_000, 2**18 if _IS_NUMPY_2 else 9216
 

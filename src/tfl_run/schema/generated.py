@@ -19,12 +19,17 @@ _NEWER_MEMBERS = {
 
 
 @cache
-def module(name: str) -> ModuleType:
-    """The generated module for the table or enum `name`."""
+def _folder() -> str:
     package = importlib.util.find_spec("tflite")
     if package is None or package.origin is None:
         raise ModuleNotFoundError("No module named 'tflite'", name="tflite")
-    path = os.path.join(os.path.dirname(package.origin), f"{name}.py")
+    return os.path.dirname(package.origin)
+
+
+@cache
+def module(name: str) -> ModuleType:
+    """The generated module for the table or enum `name`."""
+    path = os.path.join(_folder(), f"{name}.py")
     spec = importlib.util.spec_from_file_location(f"tflite.{name}", path)
     if spec is None or spec.loader is None or not os.path.exists(path):
         return importlib.import_module(f"tflite.{name}")  # a zipped or frozen installation

@@ -20,7 +20,7 @@ _LAYER_WORDS = {
     "DEPTHWISE_CONV_2D": "depthwise|conv",
     "TRANSPOSE_CONV": "conv",
 }
-_PYTHON_MODULE = re.compile(r"(?<![^/])(?:[a-z_<][\w<>]*\.){2,}(?=[A-Z])")  # torch.nn.modules.
+_PYTHON_MODULE = r"(?<![^/])(?:[a-z_<][\w<>]*\.){2,}(?=[A-Z])"  # torch.nn.modules.
 _own_names: WeakKeyDictionary[Subgraph, dict[int, str]] = WeakKeyDictionary()
 
 
@@ -78,7 +78,7 @@ def _choose_parts(subgraph: Subgraph) -> dict[int, str]:
 def _parts(name: str) -> list[str]:
     """Without the bare numbers that keep names apart, and without Python's module paths."""
     parts = [part for part in name.split(";") if "/" in part]
-    return [_PYTHON_MODULE.sub("", part) for part in parts] or [name]
+    return [re.sub(_PYTHON_MODULE, "", part) for part in parts] or [name]
 
 
 def _stem(part: str) -> str:

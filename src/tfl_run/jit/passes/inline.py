@@ -174,7 +174,7 @@ class Scope:
         if isinstance(what, control.Inline):
             return graph.inline(plan_of(what.subgraph, arguments, what.donated), arguments)
         if isinstance(what, control.Loop):
-            plans = [plan_of(index, arguments) for index in what]
+            plans = [plan_of(index, arguments) for index in (what.condition, what.body)]
             return self._nested(While, plans, [], arguments, node.subgraph.place(node.operator))
         assert isinstance(what, control.Branch)
         plans = [plan_of(index, arguments[1:]) for index in what.subgraphs]

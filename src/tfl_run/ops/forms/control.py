@@ -5,36 +5,37 @@ Such an operator has a plain `invoke`, which is its definition. With one of thes
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from tfl_run.arrays import Shape
+from tfl_run.records import Record
 
 
-class Inline(NamedTuple):
+class Inline(Record):
     subgraph: int
     donated: Shape
 
 
-class Branch(NamedTuple):
+class Branch(Record):
     """The first input is the index of the subgraph to call. One out of range picks the last."""
 
     subgraphs: Sequence[int]
 
 
-class Loop(NamedTuple):
+class Loop(Record):
     condition: int
     body: int
 
 
-class Read(NamedTuple):
+class Read(Record):
     key: str
 
 
-class Assign(NamedTuple):
+class Assign(Record):
     key: str
 
 
-class Once(NamedTuple):
+class Once(Record):
     """It does nothing when the state has this key."""
 
     key: str
