@@ -12,13 +12,13 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from tfl_run.alignment import CACHE_LINE, aligned
+from tfl_run.alignment import aligned
 from tfl_run.arrays import Array
 from tfl_run.jit.codegen.ir import F32, I8, I16, I32, U8, U32, DType, Index, Pointer, Value
 from tfl_run.jit.codegen.kernel import Emitter
 from tfl_run.jit.codegen.transpose import WORDS_AT_ONCE, columns
 
-_AHEAD = 8192  # bytes; how far `dots` prefetches
+_AHEAD = 2048  # bytes; how far `dots` prefetches
 SHORT_SUM = 32
 """So many products of uint8 and int4 can be summed in a lane's two int16: 16 * 255 * 8 < 2**15."""
 
@@ -115,11 +115,13 @@ class _Operands:
 
 
 def dots(code: Emitter, packed_input: DType, weights: Weights, rows: int, together: int) -> str:
-    """A part is a group of channels, `together` at a time. The depth is at least one step's."""
+    """A part is a group of channels, `together` at a time. Those lie far apart, since a core
+    reads several streams from memory half as fast again as one. The last channel stands in for any
+    beyond it. The depth is at least one step's."""
     on, lanes = _Operands(code, packed_input, weights), code.target.lanes
     group, piece, fields = code.number(), lanes * on.unit, weights.fields
     step = piece * fields
-    step_bytes, ahead = step * weights.bits // 8, (on.channel_stride * together).at_least(_AHEAD)
+    step_bytes = step * weights.bits // 8
 
     def accumulate(x: Pointer, sums: list[Value], at: Index, is_new: Value | None = None) -> None:
         def masked(value: Value) -> Value:
@@ -127,9 +129,8 @@ def dots(code: Emitter, packed_input: DType, weights: Weights, rows: int, togeth
                 return value
             return value.where(is_new, 0)
 
-        # Memory is quickest when it is asked for in order, and so not channel by channel.
-        for line in range(0, together * step_bytes, CACHE_LINE):
-            (sources[0] + (on.bytes_of(at) * together + ahead) + line).prefetch()
+        for row in sources:
+            (row + on.bytes_of(at) + _AHEAD).prefetch()
         raws = [(row + on.bytes_of(at)).load(step_bytes) for row in sources]
         own = on.zeros(len(sums)) if weights.block else sums
         for field in range(fields):
@@ -152,12 +153,13 @@ def dots(code: Emitter, packed_input: DType, weights: Weights, rows: int, togeth
         sums[:] = own
 
     for y, x, w, part in on.items():
-        for start in code.loop(
-            (part * group + group).at_most(on.channels), start=part * group, step=together
-        ):
-            first = code.index(start).at_most(on.channels - together)
-            sources = [w + on.channel_stride * (first + n) for n in range(together)]
-            scale_rows = [on.scales_of(first + n) for n in range(together) if weights.block]
+        first = part * group
+        last = (first + group).at_most(on.channels) - 1
+        apart = (last - first) // together + 1
+        for start in code.loop(first + apart, start=first):
+            channels = [(start + apart * n).at_most(last) for n in range(together)]
+            sources = [w + on.channel_stride * channel for channel in channels]
+            scale_rows = [on.scales_of(channel) for channel in channels if weights.block]
             sums, rest = on.zeros(rows * together, on.dtype), on.depth & step - 1
             for at in code.loop(on.depth - rest, sums, step=step):
                 accumulate(x, sums, at)
@@ -166,8 +168,9 @@ def dots(code: Emitter, packed_input: DType, weights: Weights, rows: int, togeth
                 numbers = code.lane_numbers(step).astype(I8)
                 accumulate(x, sums, on.depth - step, numbers >= (step - rest).astype(I8))
             for row in range(rows):
-                totals = _totals(sums[row * together : (row + 1) * together])
-                (y + (on.channels * row + first)).store(on.finished(totals))
+                totals = on.finished(_totals(sums[row * together : (row + 1) * together]))
+                for n, channel in enumerate(channels):
+                    (y + (on.channels * row + channel)).store(totals.pick([n]))
     return code.text()
 
 
