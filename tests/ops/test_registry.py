@@ -14,6 +14,7 @@ from support.differential import differential_tests
 from support.models import fed, model_bytes, one_op, out
 from support.oracle import Refused, litert
 from support.shared import ROOT
+from tfl_run.ops import catalogue
 from tfl_run.ops.catalogue import shipped_modules
 from tfl_run.ops.kernel import declarations
 from tfl_run.schema import generated
@@ -132,6 +133,11 @@ def test_a_run_without_flex_operators_does_not_import_their_package(tmp_path):
     printed = python(code, TEXT_MODEL, "--text", "hello", "--dump", tmp_path / "dump").split()
     assert "tfl_run.outputs.dump" in printed
     assert [name for name in printed if name.startswith("tfl_run.flex")] == []
+
+
+def test_no_two_packages_have_the_same_operator():
+    names = [name for group in catalogue._GROUPS for name in catalogue._catalogue(group)]
+    assert len(names) == len(shipped_modules())
 
 
 def test_the_flex_package_can_be_deleted(tmp_path):

@@ -1,5 +1,7 @@
 """What every subcommand has: one-line errors, and the options that choose kernels."""
 
+from __future__ import annotations
+
 import gc
 import os
 import sys
@@ -7,8 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
 from functools import wraps
 from inspect import signature
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -21,6 +22,9 @@ from tfl_run.ops import plugins
 from tfl_run.ops.registry import Registry
 from tfl_run.records import Record
 from tfl_run.schema.source import bundle_members, read_model
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 Callback = Callable[..., Any]
 Decorator = Callable[[Callback], Callback]
@@ -117,8 +121,15 @@ def _limits(ctx: click.Context, parameter: click.Parameter, given: tuple[str, ..
     return Limits(**chosen)
 
 
+class _PathType(click.Path):
+    def coerce_path_result(self, value: str | os.PathLike[str]) -> Path:
+        from pathlib import Path  # before Python 3.13 it takes as long as running a small model
+
+        return Path(value)
+
+
 def path_option(*names: str, metavar: str = "FILE", **about: Any) -> Decorator:
-    return click.option(*names, type=click.Path(path_type=Path), metavar=metavar, **about)
+    return click.option(*names, type=_PathType(), metavar=metavar, **about)
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")

@@ -1,11 +1,13 @@
 """`tfl-run MODEL`."""
 
+from __future__ import annotations
+
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import chain
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -30,6 +32,9 @@ from tfl_run.interpreter.session import Session
 from tfl_run.outputs.meaning import Meaning
 from tfl_run.outputs.writing import Destination, check_destinations
 from tfl_run.schema.located import located
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 
 @subcommand(
@@ -93,7 +98,7 @@ def command(
 ) -> None:
     """Run a model and print its outputs."""
     (subject,) = loader.read(model, once=not feed.each)
-    sources = [*feed.paths(subject), *filter(None, [labels])]
+    sources = [*filter(None, [labels])]
     values = {}
     if overrides:
         from tfl_run.commands.running.overrides import read_override
@@ -123,6 +128,8 @@ def command(
         results = Results(Answers(meaning, show_all), output, as_json, feed.each, probes)
         written: list[Destination] = [("--output", path) for path in results.paths.values()]
         written += probes.reports.destinations
+        if save_state or probes.dump or any(path for _, path in written):
+            sources += feed.paths(subject)
         check_destinations([*written, ("--save-state", save_state)], sources)
         if probes.dump:
             from tfl_run.outputs.dump import check_dump
@@ -135,8 +142,8 @@ def command(
             loaded.load_state(load_state)
             session.stream.state = {**session.stream.state, **overridden}
 
-        shown = [*feed.texts, *(Path(file).name for file in feed.files)]
-        about: dict[str, Any] = {"title": Path(model).name, "sources": shown, "labels": names}
+        shown = [*feed.texts, *map(_name, feed.files)]
+        about: dict[str, Any] = {"title": _name(model), "sources": shown, "labels": names}
         about |= {"top": top, "min_score": min_score}
         about |= {"pixels": feed.pixels, "mean": feed.mean, "std": feed.std, "bgr": feed.bgr}
         with results:
@@ -158,10 +165,14 @@ def command(
                         outputs = run_sample(session, sample, feed.each, observers)
                         probes.end()
                         results.add(sample, outputs)
-            results.save(session, feed, feed.paths(subject))
+            results.save(subject, session, feed)
         if save_state:
             loaded.save_state(save_state)
     results.echo()
+
+
+def _name(path: str) -> str:
+    return os.path.basename(os.path.normpath(path))
 
 
 def _opened(subject: Session, values: Mapping[str, Any], until: Sequence[str]) -> LoadedModel:

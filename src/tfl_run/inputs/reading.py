@@ -1,13 +1,15 @@
 """From files, folders and standard input to the items of each run."""
 
+from __future__ import annotations
+
 import io
 import itertools
+import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,6 +19,9 @@ from tfl_run.inputs.formats.choosing import read_file
 from tfl_run.inputs.request import Item, Request
 from tfl_run.schema.located import reading
 
+if TYPE_CHECKING:
+    from pathlib import Path
+
 STANDARD_INPUT = "-"
 
 BUFFER = 2**20  # a table's encoding is judged by this much
@@ -25,17 +30,20 @@ _CLUTTER = ("thumbs.db", "desktop.ini")
 
 
 def read_items(
-    path: str, request: Request, standard_input: "io.BufferedReader[Any] | None" = None
+    path: str, request: Request, standard_input: io.BufferedReader[Any] | None = None
 ) -> Iterator[Item]:
     """One item or, with --each, all that the file or folder has. Each place names its file."""
-    if path != STANDARD_INPUT and Path(path).is_dir():
+    if path != STANDARD_INPUT and os.path.isdir(path):
+        from pathlib import Path
+
         yield from _folder(Path(path), request)
         return
     shown = "standard input" if path == STANDARD_INPUT else path
     with reading(shown), ExitStack() as opened:
         file: Any = standard_input or opened.enter_context(open(path, "rb", BUFFER))
         is_empty = True
-        for item in _real_throughout(read_file(file, Path(path).suffix.lower(), request), request):
+        suffix = os.path.splitext(path)[1].lower()
+        for item in _real_throughout(read_file(file, suffix, request), request):
             is_empty = False
             yield item._replace(place=f"{shown}, {item.place}" if item.place else shown)
         if is_empty:

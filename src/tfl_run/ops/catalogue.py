@@ -8,7 +8,6 @@ from types import ModuleType
 from typing import Any, TypeAlias, cast
 
 from tfl_run.errors import InvalidInput, UnsupportedOp
-from tfl_run.ops import array, control, custom, math, neural, recurrent, stablehlo, text
 from tfl_run.ops.kernel import Implementation, Kernel, Registration, declarations
 from tfl_run.schema import generated
 from tfl_run.schema.model import Operator
@@ -27,18 +26,19 @@ Registrations: TypeAlias = dict[
 ]  # by name, and whether that is custom
 
 
-def _catalogue(*groups: ModuleType) -> dict[str, str]:
+# The packages of operators, the most used first. The last is optional.
+_GROUPS = (
+    *("ops.neural", "ops.array", "ops.math", "ops.control", "ops.recurrent", "ops.custom"),
+    *("ops.text", "ops.stablehlo", "flex"),
+)
+
+
+@cache
+def _catalogue(group: str) -> dict[str, str]:
     """The module that holds each operator, so that only those in use are imported."""
-    return {
-        name: f"{group.__name__}.{module}"
-        for group in groups
-        for module, names in group.CATALOGUE.items()
-        for name in names.split()
-    }
-
-
-_CORE = _catalogue(array, control, custom, math, neural, recurrent, stablehlo, text)
-_FLEX = "tfl_run.flex"  # optional, and imported only for an operator that the core lacks
+    package = f"tfl_run.{group}"
+    listing = importlib.import_module(package).CATALOGUE if find_spec(package) else {}
+    return {name: f"{package}.{part}" for part, names in listing.items() for name in names.split()}
 
 
 def shipped_registration(operator: Operator) -> Registration | None:
@@ -62,11 +62,11 @@ def shipped_kernel(name: str) -> Any:
 @cache
 def shipped_modules() -> dict[str, str]:
     """The module of each of our operators, with the Flex ones if their package is there."""
-    return _CORE | (_catalogue(importlib.import_module(_FLEX)) if find_spec(_FLEX) else {})
+    return {name: module for group in _GROUPS for name, module in _catalogue(group).items()}
 
 
 def _module_of(name: str) -> str | None:
-    return _CORE.get(name) or shipped_modules().get(name)
+    return next((found[name] for found in map(_catalogue, _GROUPS) if name in found), None)
 
 
 @cache

@@ -1,23 +1,26 @@
 """Write result files, whole or not at all."""
 
+from __future__ import annotations
+
 import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
 from tfl_run.arrays import Array
 from tfl_run.errors import InvalidInput, KernelError
-from tfl_run.files import replacing
 from tfl_run.schema.model import Tensor
 from tfl_run.schema.types import VARIANT, TensorType
 
+if TYPE_CHECKING:
+    from pathlib import Path
+
 OUTPUT_KINDS = (".npz", ".npy", ".jsonl", ".h", ".bin", ".csv", ".png")
-Destination = tuple[str, Path | None]  # an option, and the file that it names
+Destination = tuple[str, "Path | None"]  # an option, and the file that it names
 
 # For each option that takes any name: what it writes, that file's suffix, and how it starts.
 _WRITTEN = {
@@ -58,8 +61,8 @@ def check_destinations(given: Iterable[Destination], sources: Sequence[Path]) ->
     """Refuse, before a run, a file that cannot be written, is read, or is written twice."""
     paths = [(flag, path) for flag, path in given if path]
     for number, (flag, path) in enumerate(paths):
-        folder = Path(os.path.realpath(path)).parent if path.is_symlink() else path.parent
-        if not folder.is_dir():
+        folder = os.path.dirname(os.path.realpath(path)) if path.is_symlink() else path.parent
+        if not os.path.isdir(folder):
             raise InvalidInput(f"{path}: there is no folder {folder}")
         if path.exists() and not path.is_file():
             raise InvalidInput(f"{path} is {'a folder' if path.is_dir() else 'not a regular file'}")
@@ -123,6 +126,8 @@ def save_npz(
 ) -> None:
     """Unlike `np.savez`, this takes any name, "file" too."""
     import zipfile
+
+    from tfl_run.files import replacing
 
     with replacing(path, is_named=is_named) as file, zipfile.ZipFile(file, "w") as archive:
         for name, value in arrays.items():

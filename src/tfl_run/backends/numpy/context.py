@@ -12,6 +12,8 @@ from tfl_run.caching import cached_property
 from tfl_run.ops.forms.form import Form, in_order
 from tfl_run.ops.node import Node
 
+SMALL_WEIGHTS = 2**18  # these are copied to the layout that BLAS packs fastest
+
 # Integer weights are either copied to floats once, or widened in each run, which is slower. A small
 # model can afford larger copies.
 _LARGEST_COPY, _LARGEST_COPY_IN_SMALL_MODEL, _SMALL_MODEL = 2**16, 2**20, 2**23

@@ -8,10 +8,9 @@ from tfl_run.alignment import aligned
 from tfl_run.arithmetic.requantization import Requantization
 from tfl_run.arrays import Array
 from tfl_run.backends.numpy.accumulation import accumulation_for
-from tfl_run.backends.numpy.context import LoweringContext
+from tfl_run.backends.numpy.context import SMALL_WEIGHTS, LoweringContext
 from tfl_run.backends.numpy.epilogues import Epilogue, Epilogues, FloatEpilogue, integer_epilogues
 from tfl_run.backends.numpy.integer_gemm import integer_weights
-from tfl_run.backends.numpy.matmul import SMALL_WEIGHTS, float_ending, hybrid, matrix_layer
 from tfl_run.backends.numpy.pools import Pooling
 from tfl_run.backends.numpy.replay import Replay, Stage
 from tfl_run.interpreter.step import Invoke
@@ -26,6 +25,8 @@ def lowered(form: Linear | Pool, context: LoweringContext) -> tuple[Invoke, Sequ
         return form.evaluate, form.operands
     if stage := stage_of(form, context):
         return Replay([stage], x.shape, x.dtype, form.dtype), [x]
+    from tfl_run.backends.numpy.matmul import float_ending, hybrid, matrix_layer
+
     assert isinstance(form, Linear)
     if not form.window:
         return matrix_layer(form, context)

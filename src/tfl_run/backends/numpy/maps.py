@@ -12,7 +12,6 @@ from tfl_run.arithmetic.rounding import clip
 from tfl_run.arithmetic.tables import look_up
 from tfl_run.arrays import Array, Shape
 from tfl_run.backends.numpy.context import LoweringContext
-from tfl_run.backends.numpy.quantizing import quantizer
 from tfl_run.backends.numpy.rescaling import is_rescaling, lowered_rescaling, quickest
 from tfl_run.backends.rewriting import table_of
 from tfl_run.ops.forms.form import Constant, Form
@@ -41,6 +40,8 @@ def lowered(form: Map, context: LoweringContext) -> tuple[Function, Sequence[For
         return lambda x: np.array(function(x.flat[0]), np.int64, ndmin=rank), [x]
     if isinstance(function, partial):
         if function.func is quantize:
+            from tfl_run.backends.numpy.quantizing import quantizer
+
             function = quantizer(**function.keywords)
         elif function.func is store and is_rescaling(x) and context.readers[x] == 1:
             return lowered_rescaling(x, context.shared, **function.keywords)

@@ -8,7 +8,7 @@ import numpy as np
 
 from tfl_run.arithmetic.requantization import Requantization
 from tfl_run.arrays import Array
-from tfl_run.backends.numpy.context import LoweringContext
+from tfl_run.backends.numpy.context import SMALL_WEIGHTS, LoweringContext
 from tfl_run.backends.numpy.epilogues import integer_epilogues
 from tfl_run.backends.numpy.integer_gemm import exact_dtype, integer_weights
 from tfl_run.backends.numpy.maps import clamp_for
@@ -19,8 +19,6 @@ from tfl_run.interpreter.step import Invoke
 from tfl_run.ops.forms.form import Form
 from tfl_run.ops.forms.linear import Linear
 from tfl_run.ops.forms.view import Permute, swapped
-
-SMALL_WEIGHTS = 2**18  # these are copied to the layout that BLAS packs fastest
 
 
 def matrix_layer(layer: Linear, context: LoweringContext) -> tuple[Invoke, Sequence[Form]]:

@@ -1,12 +1,13 @@
 """The options that supply a model's inputs."""
 
+from __future__ import annotations
+
 import io
 import math
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import field, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -27,6 +28,8 @@ from tfl_run.schema.located import located
 from tfl_run.schema.types import STRING
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from tfl_run.text.encoder import Encoder
 
 
@@ -72,6 +75,8 @@ class Feed(Reading):
 
     def paths(self, subject: Session) -> list[Path]:
         """Every file that would be read, the model's too."""
+        from pathlib import Path
+
         paths = [Path(_split(argument, subject.entry)[1]) for argument in self.files]
         paths += [*map(Path, filter(None, [self.tokenizer])), *getattr(subject.model, "files", ())]
         return [file for path in paths for file in (files_in(path) if path.is_dir() else [path])]
@@ -82,7 +87,7 @@ class Feed(Reading):
             self._noted.add(text)
             self.note(text)
 
-    def _encoder(self, request: Request) -> "Encoder | None":
+    def _encoder(self, request: Request) -> Encoder | None:
         """Most runs have no use for one, and are spared its imports."""
         inputs = request.entry.inputs.values()
         has_ids = any(t.type.dtype.kind in "iu" and not is_quantized(t) for t in inputs)
@@ -126,7 +131,7 @@ class Feed(Reading):
                 made_up = random_inputs(request, missing, shapes, self.seed)
             yield item._replace(values=made_up | item.values)
 
-    def _texts(self, entry: Entry, encoder: "Encoder | None") -> Iterator[tuple[str, str]]:
+    def _texts(self, entry: Entry, encoder: Encoder | None) -> Iterator[tuple[str, str]]:
         takers = [name for name, tensor in entry.inputs.items() if tensor.type == STRING]
         for argument in self.texts:
             name, text = _split(argument, entry)
@@ -157,7 +162,7 @@ class Feed(Reading):
             streams.append(read_items(path, own, piped))
         return streams
 
-    def _standard_input(self) -> "io.BufferedReader[Any]":
+    def _standard_input(self) -> io.BufferedReader[Any]:
         if sys.stdin is None:
             raise InvalidInput("standard input is closed")
         if not (self.each or self._piped):

@@ -1,9 +1,10 @@
 """The options that look inside a run. `analysis` is imported only when one of them is given."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -13,7 +14,6 @@ from tfl_run.commands.base import gathered, path_option
 from tfl_run.commands.printing.summary import describe_value, echo_value
 from tfl_run.errors import TflRunError
 from tfl_run.inputs.real import real_values
-from tfl_run.interpreter.observe import after
 from tfl_run.interpreter.session import Session
 from tfl_run.interpreter.step import Observer, Step
 from tfl_run.outputs.writing import Destination, without_lists
@@ -22,6 +22,8 @@ from tfl_run.schema.entry import Entry
 from tfl_run.schema.model import Subgraph, Tensor
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from tfl_run.analysis import Diff, Stats
     from tfl_run.analysis.statistics import Survey
 
@@ -34,7 +36,7 @@ class Reports(ValueRecord):
     def destinations(self) -> list[Destination]:
         return [("--report", self.report), ("--overlay", self.overlay)]
 
-    def write(self, result: "Diff | Stats", **about: Any) -> None:
+    def write(self, result: Diff | Stats, **about: Any) -> None:
         from tfl_run.analysis import write_overlay, write_report
 
         if self.report:
@@ -152,6 +154,7 @@ class Probes:
                 echo_not_finite(failure, session.program.model)
 
     def _selector(self, session: Session) -> Observer:
+        from tfl_run.interpreter.observe import after
         from tfl_run.schema.names import matching_tensors, own_name
 
         chosen = self._names = {

@@ -1,9 +1,10 @@
 """What becomes of the results of `run`: printed or saved, one run's or those of --each."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from importlib.util import find_spec
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tfl_run.arrays import Array
@@ -18,6 +19,8 @@ from tfl_run.interpreter.session import Session
 from tfl_run.outputs.writing import companion, output_kind
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from tfl_run.outputs.spooling import Spooled, Vector
 
 LINE_FORMAT = 1
@@ -67,11 +70,12 @@ class Results(ExitStack):
             self._progress.advance()
         self._count += 1
 
-    def save(self, session: Session, feed: Feed, input_files: Sequence[Path]) -> None:
+    def save(self, subject: Session, session: Session, feed: Feed) -> None:
+        """`subject` is the model as its file has it, and `session` the one that has run."""
         if self._file:
             self._file.save()
         elif self._output:
-            self._draw(self._output, session, feed, input_files)
+            self._draw(self._output, session, feed, feed.paths(subject))
         self.close()
         for role, path in list(self.paths.items())[1:]:
             note(f"the {role}s are in {path}")
@@ -97,7 +101,7 @@ class Results(ExitStack):
             kind = {**kinds, ".jsonl": spooling.Spooled}.get(self._kind, stacking.Stacks)
             self._file = self.enter_context(closing(kind(self._output, has_rows=self._each)))
 
-    def _vectors(self) -> "list[Vector]":
+    def _vectors(self) -> list[Vector]:
         from tfl_run.outputs.spooling import Vector
 
         inputs, outputs = self._entry.inputs.items(), self._entry.outputs.items()
