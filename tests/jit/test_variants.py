@@ -100,3 +100,13 @@ def test_code_for_the_leanest_cpus_calls_no_library(name):
         lines = assembly_of(family(Draw(1), kinds[-1]), name, ARM if is_arm else X86)
         instructions = {re.sub("q$", "", line.split()[0]) for line in lines if line.strip()}
         assert instructions & {"ret", "call", "bl", "blr"} == {"ret"}
+
+
+def test_spilled_vectors_are_aligned():
+    lines = [
+        line
+        for seed in range(4)
+        for line in assembly_of(convolution(Draw(seed), (INT8, INT8)), "avx2", X86)
+    ]
+    moves = {line.split()[0] for line in lines if re.search(r"%ymm\d+, -?\d*\(%rsp\)", line)}
+    assert moves and moves <= {"vmovaps", "vmovdqa"}

@@ -5,6 +5,7 @@ it raises the number of tasks on offer, and whoever is free claims the next. So 
 late, or has lost its core, holds nothing up.
 """
 
+from tfl_run.jit.codegen.ir import STACK_ALIGNMENT
 from tfl_run.jit.runtime.executable import (
     BUDGET,
     CLAIMED,
@@ -74,7 +75,7 @@ rest:
 """
 
 LEAD = f"""
-define i32 @function(ptr %table) nounwind {{
+define i32 @function(ptr %table) nounwind alignstack({STACK_ALIGNMENT}) {{
 entry:
 {_WORDS}
   %thread = add i64 0, 0
@@ -135,7 +136,7 @@ exit:
 
 # A helper also leaves after a long wait, in case an interrupt has kept the leader from starting.
 HELP = f"""
-define i32 @function(ptr %table, i64 %thread) nounwind {{
+define i32 @function(ptr %table, i64 %thread) nounwind alignstack({STACK_ALIGNMENT}) {{
 begin:
 {_WORDS}
   br label %look

@@ -19,6 +19,11 @@ BOOL, I8, U8, I16, I32, U32, I64, U64, F16, F32, F64 = map(
     np.dtype, ("?", "i1", "u1", "i2", "i4", "u4", "i8", "u8", "f2", "f4", "f8")
 )
 _SCALARS = {BOOL: "i1", F16: "half", F32: "float", F64: "double"}
+STACK_ALIGNMENT = 64
+"""The driver aligns the stack, and the functions that it calls rely on that. Otherwise a spilled
+vector crosses a page in some processes, which then take half as long again."""
+_FLAGS = f"""!llvm.module.flags = !{{!0}}
+!0 = !{{i32 1, !"override-stack-alignment", i32 {STACK_ALIGNMENT}}}"""
 
 
 @cache
@@ -245,7 +250,7 @@ class Function:
         """A module with this function, under the name `@function`. It returns a truth value."""
         head = f"define zeroext i1 @function({self._parameters}) nounwind {{"
         end = f"ret {result or 'i1 false'}"
-        return "\n".join([*self.declarations.values(), head, *self.lines, end, "}"])
+        return "\n".join([*self.declarations.values(), head, *self.lines, end, "}", _FLAGS])
 
     def name(self, expression: str) -> str:
         """What a block has already worked out is not written again, unless it reads memory."""
