@@ -186,8 +186,9 @@ class Accumulation:
         steps = pieces(self._runs()[1], unit)
         unrolled = steps if steps in (3, 5) else next(n for n in (2, 3, 1) if steps % n == 0)
         pixels = len(sums) // vectors
-        stride = code.size(pixel_stride) if pixels <= _MOST_POINTERS else pixel_stride
-        rows = [x + stride * pixel if pixel else x for pixel in range(pixels)]
+        # Were these multiples of one argument, LLVM would work each out again at every step.
+        size = code.size if pixels <= _MOST_POINTERS else int
+        rows = [x + size(pixel_stride * pixel) if pixel else x for pixel in range(pixels)]
         for step in code.loop(code.size(steps) if steps > unrolled else steps, sums, step=unrolled):
             factors = weights + step * (vectors * lanes * unit)
             for i in range(unrolled):

@@ -80,7 +80,7 @@ def following(
                 return value
             start = next(pending)
             if kind == "each":
-                start = (start.view(U8) + (place.address() - y.address())).view(start.dtype)
+                start = (place.view(U8) + (start.address() - y.address())).view(start.dtype)
             elif kind == "channel":
                 start += channel
             return start.load(1 if kind == "one" else lanes)
