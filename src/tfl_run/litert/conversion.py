@@ -17,7 +17,7 @@ def tensor_value(given: Any, tensor: Tensor, shape: Shape) -> Array:
     except ValueError as error:
         raise InterpreterValueError(f"Cannot set {tensor}: {error}") from None
     dtype = tensor.type.dtype
-    if value.dtype != dtype and value.dtype.name == str(tensor.type):  # one of `ml_dtypes`
+    if value.dtype.isbuiltin == 2 and value.dtype.name == str(tensor.type):  # one of `ml_dtypes`
         value = value.astype(dtype)
     if not (
         value.dtype.kind in "OSUT" if dtype.hasobject else value.dtype.newbyteorder("=") == dtype
@@ -44,6 +44,8 @@ def _strings(value: Array, tensor: Tensor) -> Array:
     # A lone string fills its item, so its final NULs are its own. Only b"" has one byte too many.
     if value.ndim == 0 and value.dtype.kind == "S" and value.itemsize > 1:
         return string_array([value.tobytes()], ())
+    if value.dtype.kind == "S":
+        return value.astype(object, order="C")
     items = value.ravel().tolist()
     for item in items:
         if not isinstance(item, str | bytes):

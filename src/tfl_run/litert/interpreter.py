@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from tfl_run.ops.node import Hybrid, Rounding
 
 _ARRAY = np.ndarray  # which is slow to look up in NumPy
+_UNBOUND: Any = None, None, None
 
 
 class OpResolverType(enum.Enum):
@@ -118,26 +119,29 @@ class Interpreter:
 
     def set_tensor(self, tensor_index: int, value: Any) -> None:
         """Copy in a value of exactly the tensor's type and shape."""
-        # On the smallest models, one more Python call here or in `get_tensor` adds a tenth.
+        # On the smallest models, one more Python call here or in the next two adds a tenth.
         main = self._main
-        if (
-            main.bound_run
-            and type(value) is _ARRAY
-            and (value.shape, value.dtype) == main.plain_inputs.get(tensor_index)
-        ):
-            main.inputs[tensor_index][...] = value
-        else:
-            main.store(tensor_index, value)
+        if main.bound_run and type(value) is _ARRAY:
+            held, shape, dtype = main.bound_inputs.get(tensor_index, _UNBOUND)
+            if value.dtype is dtype and value.shape == shape:
+                held[...] = value
+                return
+        main.store(tensor_index, value)
 
     def invoke(self) -> None:
-        self._subgraphs.invoke(self._main)
+        main = self._main
+        try:
+            if (run := main.bound_run) and not run():
+                return
+        except BaseException as error:
+            main.abandon(error)
+        self._subgraphs.run(main)
 
     def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> Any:
         """A copy. An inner tensor needs `experimental_preserve_all_tensors`."""
         tensors = self._subgraphs.tensors(subgraph_index) if subgraph_index else self._main
-        if tensors.bound_run and tensor_index in tensors.plain_outputs:
-            value = tensors.results[tensor_index]
-            return value.copy() if value.ndim else value[()]
+        if tensors.bound_run and (read := tensors.bound_readers.get(tensor_index)):
+            return read()
         return tensors.read(tensor_index)
 
     def tensor(self, tensor_index: int) -> Callable[[], Array]:

@@ -62,13 +62,11 @@ class Subgraphs:
             if (run := tensors.bound_run) and not run():
                 return
         except BaseException as error:
-            tensors.results, tensors.bound_run = {}, None
-            if isinstance(error, TflRunError):
-                raise InterpreterRuntimeError(str(error)) from error
-            raise
-        self._run(tensors, lends)
+            tensors.abandon(error)
+        self.run(tensors, lends)
 
-    def _run(self, tensors: Tensors, lends: bool) -> None:
+    def run(self, tensors: Tensors, lends: bool = False) -> None:
+        """`invoke`, without bound buffers."""
         if not tensors.is_allocated:
             raise InterpreterRuntimeError(
                 "Invoke called on model that is not ready. Run allocate_tensors() first"

@@ -8,7 +8,7 @@ run and refreshed after it. The exception is bound buffers, which are LiteRT's k
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -33,6 +33,9 @@ class Tensors:
         self.has_run = False
         self.bound_run: Callable[[], int] | None = None
         """While there is one, `inputs` and `results` hold its arrays. None is lent or viewed."""
+        self.bound_inputs: dict[int, tuple[Array, Shape, np.dtype[Any]]] = {}
+        self.bound_readers: dict[int, Callable[[], Array]] = {}
+        """Short cuts to the plain ones of those arrays, which hold as long as `bound_run`."""
         self.shapes: dict[int, Shape] = {}
         """Those that resizing or allocating has settled. The file has the others."""
         self.inputs: dict[int, Array] = {}
@@ -51,7 +54,7 @@ class Tensors:
         self.variable_inputs = [i for i in subgraph.inputs if subgraph.tensor(i).is_variable]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "bound_run": None}
+        return {**vars(self), "bound_run": None, "bound_inputs": {}, "bound_readers": {}}
 
     @property
     def subgraph(self) -> Subgraph:
@@ -121,6 +124,16 @@ class Tensors:
                 array[...], held[index] = held[index], array
         if len(self.inputs) == len(subgraph.inputs):  # else one tensor stands for two
             self.bound_run = bound_buffers.run
+            self.bound_inputs = {i: (self.inputs[i], *x) for i, x in self.plain_inputs.items()}
+            plain = {index: self.results[index] for index in self.plain_outputs} | self.inputs
+            self.bound_readers = {index: x.copy for index, x in plain.items() if x.ndim}
+
+    def abandon(self, error: BaseException) -> NoReturn:
+        """After `bound_run` has raised this."""
+        self.results, self.bound_run = {}, None
+        if isinstance(error, TflRunError):
+            raise InterpreterRuntimeError(str(error)) from error
+        raise error
 
     def _blank(self, tensor: Tensor, shape: Shape) -> Array:
         dtype = tensor.type.dtype
