@@ -163,7 +163,7 @@ def in_bochs(tmp_path_factory):
     object_code = partial(_with_long_displacements, llvm.object_code, bochs.folder)
 
     def entry_point(code, *_):
-        return lambda table: bochs.call(code.address, table.value)
+        return lambda table: bochs.call(code.address, ctypes.cast(table, ctypes.c_void_p).value)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(llvm, "object_code", object_code)

@@ -85,7 +85,7 @@ class Subgraphs:
             for other in self.all:
                 if not other.is_allocated:  # it only runs when called, which may not happen again
                     other.results = {}
-        is_repeated = tensors.has_run  # a single run is not worth memory of its own
+        is_repeated = tensors.has_run and tensors.may_bind  # a single run is not worth the memory
         tensors.has_run, tensors.results, tensors.bound_run = True, {}, None
         subgraph, inputs = tensors.subgraph, tensors.inputs
         try:
@@ -101,6 +101,7 @@ class Subgraphs:
                 whole = self.program.whole(tensors.index, tuple(value.shape for value in values))
                 if bound_buffers := whole and whole.bound_buffers(self.stream):
                     tensors.move_in(bound_buffers)
+                tensors.may_bind = bool(bound_buffers)
         except TflRunError as error:
             raise InterpreterRuntimeError(str(error)) from error
         finally:

@@ -31,6 +31,8 @@ class Tensors:
         self.index = index
         self.is_allocated = False
         self.has_run = False
+        self.may_bind = True
+        """Until the back end has said that it has no bound buffers for these shapes."""
         self.bound_run: Callable[[], int] | None = None
         """While there is one, `inputs` and `results` hold its arrays. None is lent or viewed."""
         self.bound_inputs: dict[int, tuple[Array, Shape, np.dtype[Any]]] = {}
@@ -109,7 +111,7 @@ class Tensors:
         }
         self.results = {}
         self.lent &= self.inputs.keys()
-        self.is_allocated, self.has_run = True, False
+        self.is_allocated, self.has_run, self.may_bind = True, False, True
 
     def move_in(self, bound_buffers: BoundBuffers) -> None:
         subgraph = self.subgraph

@@ -123,6 +123,8 @@ class _LazySubgraph(Subgraph):
     def tensor(self, index: int) -> Tensor:
         if "tensors" in self.__dict__:
             return self.tensors[index]
+        if index in self._known:
+            return self._known[index]
         with self._reading():
             return self._read(index, is_encoded=False)
 

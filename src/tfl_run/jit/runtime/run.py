@@ -51,7 +51,8 @@ class _Frame(NamedTuple):
     """The memory of one call in flight: the table of addresses, and small arrays after it."""
 
     table: Any
-    address: ctypes.c_void_p
+    reference: Any
+    """To the table. ctypes passes it on as it is, which is the quickest call that it has."""
     inputs: list[Any]
     """For each, where it is copied to. None for a large one, which is read where it lies."""
     outputs: list[Any]
@@ -67,7 +68,7 @@ class LoadedExecutable:
         self.steps = executable.steps
         self.inputs, self.outputs = executable.input_tensors, executable.output_tensors
         self._code = loader.load_once(executable.functions, host.load)
-        self._lead = entry_point(self._code[0], ctypes.c_void_p)
+        self._lead = entry_point(self._code[0])
         if executable.threads > 1:
             self._help = entry_point(self._code[-1], ctypes.c_void_p, ctypes.c_int64)
         self._link()
@@ -145,7 +146,7 @@ class LoadedExecutable:
                     frame.table[each.slot] = address_of(arrays[n])
         run: Any = partial(self._drive, frame)
         if self._is_one_call:
-            run = partial(self._lead, frame.address)
+            run = partial(self._lead, frame.reference)
         vars(run)["held"] = self, frame  # the code and the memory must last as long as their caller
         return BoundBuffers(frame.inputs, frame.outputs, run)
 
@@ -163,7 +164,7 @@ class LoadedExecutable:
                 from tfl_run.jit.runtime import thread_pool
 
                 thread_pool.ask_for_help(self._help, table, threads)
-            if (status := self._lead(frame.address)) <= BAD_VALUE:
+            if (status := self._lead(frame.reference)) <= BAD_VALUE:
                 break
             try:  # coming back here has let Python see an interrupt, too
                 limits = self._host.limits
@@ -212,7 +213,7 @@ class LoadedExecutable:
             ]
             for side in (executable.inputs, executable.outputs)
         )
-        return _Frame(table, ctypes.c_void_p(table[FRAME]), inputs, outputs, arena)
+        return _Frame(table, ctypes.byref(table), inputs, outputs, arena)
 
     def _enter_arena(self, table: Any, address: int) -> None:
         table[ARENA] = address
@@ -221,7 +222,8 @@ class LoadedExecutable:
 
 def entry_point(code: loader.Code, *parameters: Any) -> Callable[..., int]:
     """ctypes releases the GIL during a call."""
-    function = ctypes.CFUNCTYPE(ctypes.c_int, *parameters)(code.address)
+    function = ctypes.CFUNCTYPE(ctypes.c_int)(code.address)
+    function.argtypes = parameters or None  # type: ignore[assignment]
     vars(function)["code"] = code  # which must last as long as its caller
     return function
 

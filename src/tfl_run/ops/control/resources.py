@@ -5,6 +5,8 @@ the state keeps the contents.
 """
 
 import weakref
+from collections.abc import Callable
+from itertools import count
 
 import numpy as np
 
@@ -140,10 +142,14 @@ class HashtableFind(_TableUser):
         keys = state_entry(call, f"{name} keys", wanted.dtype)
         if keys is None:
             raise KernelError(f"{name} is searched before anything is imported into it")
-        _require_rising(keys, name)
+        place_of = _index(keys, name)
         values = state_entry(call, f"{name} values", default.dtype, keys.shape)
         if values is None:
             raise KernelError(f"the state has '{name} keys' but no '{name} values'")
+        if keys.dtype.hasobject:
+            items, missing = values.item, default.item(0)
+            found = [missing if (at := place_of(key)) is None else items(at) for key in wanted.flat]
+            return np.array(found, values.dtype).reshape(wanted.shape)
         flat, fallback = wanted.ravel(), default.ravel()[:1]
         if not len(keys):
             return fallback.repeat(len(flat)).reshape(wanted.shape)
@@ -151,15 +157,18 @@ class HashtableFind(_TableUser):
         return np.where(keys[places] == flat, values[places], fallback).reshape(wanted.shape)
 
 
-# Entries of a state never change, so a large vocabulary is checked once and not at each look-up.
-_known_rising: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
+# Entries of a state never change, so a large vocabulary is indexed once and not at each look-up.
+_indices: dict[int, Callable[[bytes], int | None]] = {}
 
 
-def _require_rising(keys: Array, name: str) -> None:
-    if _known_rising.get(id(keys)) is not keys:
+def _index(keys: Array, name: str) -> Callable[[bytes], int | None]:
+    """The place of each string. Numbers are quicker to find by bisection."""
+    if id(keys) not in _indices:
         if keys.ndim != 1 or not (keys[:-1] < keys[1:]).all():
             raise KernelError(f"the state's '{name} keys' is no list of keys in rising order")
-        _known_rising[id(keys)] = keys
+        weakref.finalize(keys, _indices.pop, id(keys), None)
+        _indices[id(keys)] = dict(zip(keys if keys.dtype.hasobject else (), count())).get
+    return _indices[id(keys)]
 
 
 @builtin("HASHTABLE_SIZE", inputs=1)
