@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from tfl_run.alignment import in_lines
 from tfl_run.arrays import Array
-from tfl_run.backends.fingerprint import Shared
+from tfl_run.backends.fingerprint import Shared, fingerprint
 from tfl_run.caching import BoundedCache
 from tfl_run.interpreter.backend import Unsupported
 from tfl_run.jit.codegen.buffers import StridedView
@@ -14,6 +14,7 @@ from tfl_run.jit.codegen.ir import I64, U8, DType, Function, Index, Pointer, Val
 from tfl_run.jit.codegen.target import Target
 
 _TASK_WORK = 20_000  # about 10 µs: a shorter task is not worth handing to another thread
+_pasted: BoundedCache[Hashable, Any] = BoundedCache(256)
 
 
 def require(condition: object, reason: str = "its types or sizes have no native code") -> None:
@@ -120,6 +121,18 @@ class Emitter(Function):
         start = in_lines(self._scratch_bytes)
         self._scratch_bytes = start + size * dtype.itemsize
         return (Pointer(self, U8, "%scratch") + (start and self.size(start))).view(dtype)
+
+    def pasted(self, write: Callable[..., list[Value]], *given: Value | Pointer) -> list[Value]:
+        """`write(*given)`, which writes no loop and takes no argument. Layers that share their
+        function only find that out by writing it, so the longest parts are remembered."""
+        start, self._known = len(self.lines), {}
+        key = fingerprint(write), self.target, start, *((x.dtype, x.name) for x in given)
+        if (found := _pasted.get(key)) is None:
+            results = [(x.dtype, x.lanes, x.name) for x in write(*given)]
+            _pasted.add(key, found := (self.lines[start:], {**self.declarations}, results))
+        self.lines[start:], self._known = found[0], {}
+        self.declarations |= found[1]
+        return [Value(self, *each) for each in found[2]]
 
     def share(self, count: Index, parts: Index, part: Value) -> tuple[Index, Index]:
         """The start and the end of one of `parts` <= `count` even parts."""

@@ -30,29 +30,34 @@ class Epilogue(NamedTuple):
         self, sums: Sequence[Value], constants: Pointer, width: int, tile: int
     ) -> Iterator[tuple[int, int, Value]]:
         """`width` channels of a tile: a pixel, a channel, and the values from that one on."""
-        (_, fields, lanes), r = self.constants.shape, self.requantization
-        vectors = len(sums) // tile
-
-        def scaled(vector: int) -> list[Value]:
-            @cache
-            def field(number: int, dtype: DType = I32) -> Value:
-                start: Pointer = constants + (vector * fields + number) * lanes
-                return start.view(dtype).load(4 * lanes // dtype.itemsize)
-
-            return [self.scale(each, field) for each in sums[vector::vectors]]
-
-        code = sums[0].code
+        (_, fields, lanes), r, scale = self.constants.shape, self.requantization, self.scale
+        code, vectors = sums[0].code, len(sums) // tile
         assert isinstance(code, Emitter)
-        zero_point = code.size(r.zero_point).astype(I16) if r else None
-        values = [scaled(vector) for vector in range(vectors)]
-        for pixel, first in product(range(tile), range(0, vectors, 1 if r is None else 2)):
-            value = values[first][pixel]
-            if r is not None:
-                if first + 1 < vectors:  # two vectors are narrowed for the price of one
-                    value = value.pick(range(2 * lanes), values[first + 1][pixel])
-                value = fixed_point.stored(value, zero_point, (r.low, r.high), r.dtype)
-            kept = min(value.lanes, width - first * lanes)
-            yield pixel, first * lanes, value.spread(kept)
+        narrowing = r and ((r.low, r.high), r.dtype)
+
+        def write(constants: Pointer, zero_point: Value, *sums: Value) -> list[Value]:
+            def scaled(vector: int) -> list[Value]:
+                @cache
+                def field(number: int, dtype: DType = I32) -> Value:
+                    start: Pointer = constants + (vector * fields + number) * lanes
+                    return start.view(dtype).load(4 * lanes // dtype.itemsize)
+
+                return [scale(each, field) for each in sums[vector::vectors]]
+
+            pixels = zip(*map(scaled, range(vectors)))
+            if not narrowing:
+                return [value for each in pixels for value in each]
+            # Two vectors are narrowed for the price of one.
+            pairs = (
+                Value.joined(*each[v : v + 2]) for each in pixels for v in range(0, vectors, 2)
+            )
+            return [fixed_point.stored(pair, zero_point, *narrowing) for pair in pairs]
+
+        zero_point = code.size(r.zero_point).astype(I16) if r else code.index(0)
+        values = code.pasted(write, constants, zero_point, *sums)
+        firsts = range(0, vectors * lanes, values[0].lanes)
+        for (pixel, first), value in zip(product(range(tile), firsts), values):
+            yield pixel, first, value.spread(min(value.lanes, width - first))
 
 
 class Follower(NamedTuple):
@@ -163,13 +168,14 @@ def _rounded_twice(
     offsets: Array, significands: Array, shifts: Array, r: Requantization
 ) -> Epilogue:
     left, right = np.maximum(shifts, 0), np.maximum(-shifts, 0)
+    shifts_left = bool(left.any())
     words = (offsets, left, right, np.int64(1) << right >> 1)
     constants = _fields(
         significands[:, 0::2], significands[:, 1::2], *(word.astype(np.int32) for word in words)
     )
 
     def scale(sums: Value, field: Callable[..., Value]) -> Value:
-        accumulators = sums + field(2) << (field(3) if left.any() else 0)
+        accumulators = sums + field(2) << (field(3) if shifts_left else 0)
         products = fixed_point.multiply(accumulators, field(0, I64), field(1, I64))
         return fixed_point.rounding_shift(products, field(4, U32), field(5, U32))
 
