@@ -6,12 +6,11 @@ belongs to the whole process, so the last run to end puts back what the first on
 
 import os
 import threading
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 _lock = threading.RLock()
-_runs: list[int] = []  # the threads of each run in progress
+_runs: dict[object, int] = {}  # the threads of each run in progress
 _found: dict[Any, int] = {}
 _at_start: list[int] = []
 
@@ -23,23 +22,23 @@ def start_with_one_thread() -> None:
     _at_start.append(1)
 
 
-def limited(threads: int, function: Callable[..., None], *arguments: Any) -> None:
-    if threads in _at_start and not _runs:
-        return function(*arguments)
-    try:
+def hold(run: object, threads: int) -> None:
+    """Until `release`, which must follow even if this is interrupted."""
+    if _runs or threads not in _at_start:
         with _lock:
-            _runs.append(threads)
+            _runs[run] = threads
+            most = max(_runs.values())
             for library in _libraries():
-                if (now := library.get_num_threads()) != max(_runs):
+                if (now := library.get_num_threads()) != most:
                     _found.setdefault(library, now)
-                    library.set_num_threads(max(_runs))
-        function(*arguments)
-    finally:
-        with _lock:
-            if threads in _runs:
-                _runs.remove(threads)
-            if not _runs:
-                _restore()
+                    library.set_num_threads(most)
+
+
+def release(run: object) -> None:
+    with _lock:
+        _runs.pop(run, None)
+        if _found and not _runs:
+            _restore()
 
 
 def _restore() -> None:

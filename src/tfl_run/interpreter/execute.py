@@ -16,7 +16,6 @@ from tfl_run.interpreter.contract import raise_at
 from tfl_run.interpreter.partition import alone, compiled, partition, tensors_read
 from tfl_run.interpreter.step import Invoke, Observer, Step
 from tfl_run.limits import Limits
-from tfl_run.ops.forms.control import Loop
 from tfl_run.schema.model import Operator, Subgraph
 
 # Values stand in a list, by tensor index. Two more places follow: the call, and a None that the
@@ -78,9 +77,7 @@ class Executor:
         instructions, uses_blas = self._observed_by(call) if call.observers else self.plain
         if uses_blas and not call.holds_blas:
             call.holds_blas = True
-            blas.limited(call.threads, self.run, call, values)
-            call.holds_blas = False
-            return None
+            blas.hold(call, call.threads)
         if call.is_quiet:
             return execute(self._subgraph, instructions, values)
         # Overflow and NaN are results like any other, as they are in C++. Saying so takes a
@@ -156,13 +153,11 @@ def partition_step(
 
 
 def _uses_blas(step: Step) -> bool:
-    """Perhaps, and on enough values for it to start threads. Holding it takes some microseconds,
-    so a loop holds it once for all of its passes."""
+    """Perhaps, and on enough values for it to start threads. Holding it takes some microseconds."""
     if step.node is None:
         return False
     given = (x for x in step.node.inputs.specs if x and not (step.forms and x.is_constant))
-    is_large = step.multiply_adds >= _THREADED_PRODUCTS or any(x.size >= _THREADED for x in given)
-    return is_large or isinstance(step.control, Loop)
+    return step.multiply_adds >= _THREADED_PRODUCTS or any(x.size >= _THREADED for x in given)
 
 
 def assemble(steps: Sequence[Step], keep: Collection[int]) -> list[Instruction]:

@@ -11,6 +11,7 @@ import numpy as np
 from tfl_run.arrays import Array, Shape, shape_of
 from tfl_run.caching import BoundedCache, cached_property, collector_paused
 from tfl_run.errors import InvalidModel, UnsupportedOp
+from tfl_run.interpreter import blas
 from tfl_run.interpreter.backend import Backend, Partition
 from tfl_run.interpreter.binding import Binding
 from tfl_run.interpreter.contract import raise_at
@@ -150,8 +151,10 @@ class BoundSubgraph:
         call.calls += 1
         if call.calls > call.limits.subgraph_calls:
             call.limits.check("subgraph_calls", call.calls, "calls of subgraphs in one run")
-        plan = self.plan if call.observers else self.plain_plan
-        return plan((*map(shape_of, inputs),), donated).run(call, inputs)
+        shapes = (*map(shape_of, inputs),)
+        if call.observers:
+            return self.plan(shapes, donated).run(call, inputs)
+        return self.plain_plan(shapes, donated).run(call, inputs)
 
 
 class Plan:
@@ -199,7 +202,7 @@ class Plan:
             else:
                 self.steps += filter(None, map(prepared.__getitem__, positions))
         self._keep = uses.needed_from(len(prepared), self.steps) | {*subgraph.outputs}
-        self._variables, self._held_outputs = uses.variables, uses.held_outputs
+        self._variables, self._held_outputs = [*uses.variables.items()], uses.held_outputs
         self.executor = (
             self._on_fallback
             if outline
@@ -226,7 +229,10 @@ class Plan:
         except ObserverFailure as failure:
             raise failure.args[0] from failure.args[0].__cause__
         finally:
-            call.observed.clear()  # it refers back to the call
+            if call.holds_blas:
+                blas.release(call)
+            if observers:
+                call.observed.clear()  # it refers back to the call
 
     @cached_property
     def _on_fallback(self) -> Executor:
@@ -242,7 +248,7 @@ class Plan:
         for index, value in zip(subgraph.inputs, inputs):
             values[index] = value
         values[ABSENT] = None  # an argument for an absent input is dropped
-        for key, tensor in self._variables.items():
+        for key, tensor in self._variables:
             values[tensor.index] = call.state[key] if key in call.state else initial_value(tensor)
         try:
             (executor or self.executor).run(call, values)
@@ -252,7 +258,7 @@ class Plan:
             if values[tensor.index] is None:
                 values[tensor.index] = call.state.get(key, initial_value(tensor))
             call.state[key] = values[tensor.index]
-        for key, tensor in self._variables.items():
+        for key, tensor in self._variables:
             call.state[key] = values[tensor.index]
         return [*map(values.__getitem__, subgraph.outputs)]
 
