@@ -38,6 +38,8 @@ class Partition(Protocol):
     steps: range
     inputs: Sequence[int]
     outputs: Sequence[int]
+    is_small: bool
+    """Whether it has no loop, and a run copies all arrays to and from bound buffers anyway."""
 
     def run(
         self, inputs: Sequence[Array], state: State, call: Any = None, /

@@ -14,6 +14,7 @@ from tfl_run.interpreter import blas
 from tfl_run.interpreter.backend import Backend, BadValue, Partition
 from tfl_run.interpreter.contract import raise_at
 from tfl_run.interpreter.partition import alone, compiled, partition, tensors_read
+from tfl_run.interpreter.state import Stream
 from tfl_run.interpreter.step import Invoke, Observer, Step
 from tfl_run.limits import Limits
 from tfl_run.schema.model import Operator, Subgraph
@@ -149,7 +150,25 @@ def partition_step(
         for index, result in zip(outputs, results):
             values[index] = result
 
-    return Step(operators[0], invoke, read, outputs, backend=backend, merged=operators)
+    def invoke_bound(values: list[Any]) -> None:
+        """Half the overhead, so that one small operator takes hardly longer than on NumPy."""
+        try:
+            lead, given, made = buffers = idle.pop()
+        except IndexError:
+            bound: Any = native.bound_buffers(Stream())
+            pairs = zip(native.inputs, bound.inputs), zip(outputs, bound.outputs)
+            lead, given, made = buffers = bound.run, *map(list, pairs)
+        for index, buffer in given:
+            buffer[...] = values[index]
+        if lead():
+            return fall_back(values)
+        for index, buffer in made:
+            values[index] = buffer.copy()
+        idle.append(buffers)
+
+    idle: list[Any] = []
+    chosen = invoke_bound if native.is_small else invoke
+    return Step(operators[0], chosen, read, outputs, backend=backend, merged=operators)
 
 
 def _uses_blas(step: Step) -> bool:

@@ -82,7 +82,8 @@ class LoadedExecutable:
         self._fits_frame = given == {FRAME} and not self._alike
         needs_python = self._arena_bytes > _LARGEST_OWN_ARENA or executable.threads > 1
         self._is_one_call = not (needs_python or executable.loops)
-        self.run = self._run_small if self._fits_frame and self._is_one_call else self._run_any
+        self.is_small = self._fits_frame and self._is_one_call
+        self.run = self._run_small if self.is_small else self._run_any
 
     def _link(self) -> None:
         """Turn indices into addresses."""

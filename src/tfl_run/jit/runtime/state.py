@@ -40,6 +40,8 @@ class PackedState(Mapping[str, Array]):
 class StatefulExecutable:
     """A `Partition` that reads and changes the state."""
 
+    is_small = False
+
     def __init__(self, loaded: LoadedExecutable) -> None:
         self._loaded, self.executable = loaded, loaded.executable
         self.steps, self.inputs, self.outputs = loaded.steps, loaded.inputs, loaded.outputs
