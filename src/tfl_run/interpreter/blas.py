@@ -5,11 +5,11 @@ belongs to the whole process, so the last run to end puts back what the first on
 """
 
 import os
-import threading
+from _thread import RLock  # `threading` is slow to import
 from functools import cache
 from typing import Any
 
-_lock = threading.RLock()
+_lock = RLock()
 _runs: dict[object, int] = {}  # the threads of each run in progress
 _found: dict[Any, int] = {}
 _at_start: list[int] = []
