@@ -10,6 +10,12 @@ _REQUANTIZED = 1e-2
 
 
 def check_recorded(path, **settings):
+    """On `jit`, the second load comes from the cache, and reads far less of the file."""
+    for _ in range(2 if settings.get("backend") == "jit" else 1):
+        _check_one_load(path, **settings)
+
+
+def _check_one_load(path, **settings):
     interpreter = tfl_run.Interpreter(str(path), hybrid="litert", **settings)
     with np.load(path.with_suffix(".npz")) as stored:
         case = dict(stored)

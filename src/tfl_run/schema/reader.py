@@ -126,7 +126,7 @@ class _LazySubgraph(Subgraph):
         if index in self._known:
             return self._known[index]
         with self._reading():
-            return self._read(index, is_encoded=False)
+            return self._read(range(self.tensor_count)[index], is_encoded=False)  # it may be ABSENT
 
     def operator(self, index: int) -> Operator:
         if "operators" in self.__dict__:
