@@ -239,6 +239,9 @@ class Pointer:
 class Function:
     """Loops are generators: the body of the Python `for` runs once, and writes the loop's body."""
 
+    hides_counters = False
+    """From LLVM's strength reduction, which takes up to half of the time to compile."""
+
     def __init__(self, parameters: str) -> None:
         self.lines = ["entry:"]
         self._parameters = parameters
@@ -313,6 +316,8 @@ class Function:
         state[:] = phis[1:]
         yield phis[0]
         following = phis[0] + step
+        if self.hides_counters:
+            following = self.assign(I64, 1, f"freeze {following}")
         for line, (first, later) in enumerate(zip(initial, [following, *state]), first_line):
             self.lines[line] += (
                 f"{first.type} [{first.name}, %{before}], [{later.name}, %{self._block}]"

@@ -30,6 +30,11 @@ class Target:
         """Whether it lacks instructions for float16 and for rounding floats, as SSE2 does."""
         return not (self.features or _IS_ARM)
 
+    @property
+    def has_scaled_indices(self) -> bool:
+        """Whether a load adds a multiple of an index and an offset to its address for nothing."""
+        return not _IS_ARM
+
     def add_products(self, sums: Value, x: Value, weights: Value) -> Value:
         """Each sum gains the products of the one float, or two or four integers, in its lane."""
         if sums.dtype.kind == "f":

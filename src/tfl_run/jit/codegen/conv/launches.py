@@ -119,6 +119,7 @@ def _launch(
     parts = min(pieces(machine.tasks_for(work), packing.blocks), panels)
 
     code = Emitter(machine.target)
+    code.hides_counters = machine.target.has_scaled_indices
     size, weights, constants = code.size, code.buffer(packed), code.buffer(ending.constants)
     source, result = code.buffer(x), code.buffer(y)
     follow = following(code, followers, result)
