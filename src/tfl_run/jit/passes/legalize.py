@@ -46,11 +46,12 @@ def legalized(form: Form, machine: Machine) -> Form:
         require(source.equivalents)
         return source.equivalents[position]
     if isinstance(form, Map):
-        return tabulated(form, machine) or _map(form, machine)
-    if isinstance(form, Gather) and form.axis == 0 and (table := form.operands[0]).narrow:
-        assert isinstance(table, DequantizedSpec)
-        if not (machine.target.is_bare and any(x.dtype == F16 for x in in_order([table.source]))):
-            return rows_of(table.source, form.operands[1], form.refuse)
+        table = tabulated(form, machine, lambda x: _is_long(_expression(x, machine)))
+        return table or _map(form, machine)
+    if isinstance(form, Gather) and form.axis == 0 and (rows := form.operands[0]).narrow:
+        assert isinstance(rows, DequantizedSpec)
+        if not (machine.target.is_bare and any(x.dtype == F16 for x in in_order([rows.source]))):
+            return rows_of(rows.source, form.operands[1], form.refuse)
     if isinstance(form, EmbeddingBag):
         return _bag(form, machine)
     if isinstance(form, Pool):
@@ -81,11 +82,8 @@ def _map(form: Map, machine: Machine) -> Form:
         divisor = form.operands[1]
         if isinstance(divisor, Reduce):  # one division for each row; exp's last bit is ours anyway
             return Map(np.multiply, x, Map(np.divide, Constant(1, x.dtype), divisor))
-    key = fingerprint(form.function), form.dtype, *[operand.dtype for operand in form.operands]
-    expression = machine.memo.get(key, False)
-    if expression is False:
-        machine.memo.add(key, expression := _tried(form, machine))
-    if expression is None:
+    expression = _expression(form, machine)
+    if expression is None or (_can_be_table(form) and _is_long(expression)):
         require(_can_be_table(form) and form.dtype.kind in "biuf")
         return Lookup(x, machine.shared(table_of, form, [x], key=(form.function, x.dtype)))
     return Elementwise(form, expression)
@@ -116,8 +114,20 @@ def _can_be_table(form: Map) -> bool:
     return not others and x.dtype.kind in "iu" and x.dtype.itemsize <= 2
 
 
+def _expression(form: Map, machine: Machine) -> Expression | None:
+    """None if the function cannot write its own code."""
+    key = fingerprint(form.function), form.dtype, *[operand.dtype for operand in form.operands]
+    expression: Any = machine.memo.get(key, False)
+    if expression is False:
+        machine.memo.add(key, expression := _tried(form, machine))
+    return expression
+
+
+def _is_long(expression: Expression | None) -> bool:
+    return not expression or expression.is_approximate or expression.length >= _LONGEST_EXPRESSION
+
+
 def _tried(form: Map, machine: Machine) -> Expression | None:
-    """None if the function cannot write its own code, or had better be a table."""
     code = Emitter(machine.target)
     try:
         for dtype in (form.dtype, *(operand.dtype for operand in form.operands)):
@@ -125,9 +135,6 @@ def _tried(form: Map, machine: Machine) -> Expression | None:
         given = [Tracer(Value(code, x.dtype, 4, f"%x{n}")) for n, x in enumerate(form.operands)]
         require(isinstance(form.function(*given), Tracer))
     except (Unsupported, TypeError):
-        return None
-    is_costly = code.is_approximate or len(code.lines) > _LONGEST_EXPRESSION
-    if is_costly and _can_be_table(form):
         return None
     return Expression(form.function, code.is_approximate, len(code.lines) - 1)
 

@@ -5,7 +5,7 @@ equal `(a * m + b * n + c) >> shift` for some integers. Those are searched for, 
 they give the definition's result for all 65,536 pairs. Other operators on one byte become tables.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import product
 from typing import Any
@@ -26,9 +26,10 @@ from tfl_run.ops.forms.form import Constant, Form
 from tfl_run.ops.forms.map import Map
 
 _STEEPEST = 2**10
+_Clamp = tuple[float, float]
 
 
-def tabulated(form: Map, machine: Machine) -> Form | None:
+def tabulated(form: Map, machine: Machine, is_long: Callable[[Map], bool]) -> Form | None:
     """For the last of an operator's Maps."""
     if form.dtype not in (I8, U8):
         return None
@@ -36,7 +37,8 @@ def tabulated(form: Map, machine: Machine) -> Form | None:
     leaves = [x for x in parts if type(x) is not Map and not (x.size == 1 and x.is_constant)]
     if not 0 < len(leaves) <= (2 if form.slopes else 1) or {x.dtype for x in leaves} - {I8, U8}:
         return None
-    if not any(isinstance(x, Map) and x.function in (rescale, rescale_saturating) for x in parts):
+    maps = [x for x in parts if isinstance(x, Map)]
+    if not any(x.function in (rescale, rescale_saturating) or is_long(x) for x in maps):
         return None
     slopes = [sum(slope for x, slope in form.slopes if x is leaf) for leaf in leaves]
 
@@ -49,12 +51,11 @@ def tabulated(form: Map, machine: Machine) -> Form | None:
     key = tabulated, *map(described, parts)
     if (known := machine.memo.get(key)) is None:
         table = table_of(form, leaves)
-        line = _fitted(table, leaves, slopes) if form.slopes else None
-        clamp = int(table.min()), int(table.max())
-        machine.memo.add(key, known := (line, clamp, table if len(leaves) == 1 else None))
-    line, clamp, entries = known
-    if line:
-        shape = (1,) * form.rank
+        fitted = _fitted(table, leaves, slopes) if form.slopes else None
+        machine.memo.add(key, known := (fitted, table if len(leaves) == 1 else None))
+    fitted, entries = known
+    if fitted:
+        (line, clamp), shape = fitted, (1,) * form.rank
         numbers = [Constant(np.full(shape, n, np.int64).astype(I32)) for n in line]
         return Map(partial(_on_line, clamp, form.dtype), *numbers, *leaves, dtype=form.dtype)
     return None if entries is None or leaves[0].shape != form.shape else Lookup(leaves[0], entries)
@@ -67,8 +68,11 @@ def _maps_and_leaves(form: Form) -> list[Form]:
     return parts
 
 
-def _fitted(table: Array, leaves: Sequence[Form], slopes: Sequence[float]) -> list[int] | None:
-    """The shift, the addend and the factors."""
+def _fitted(
+    table: Array, leaves: Sequence[Form], slopes: Sequence[float]
+) -> tuple[list[int], _Clamp] | None:
+    """The shift, the addend and the factors; and the bounds. Those go into the code, so one that
+    cuts nothing off is infinite."""
     if not all(abs(slope) < _STEEPEST for slope in slopes):
         return None
     axes = np.ix_(*(every_value(x.dtype).astype(np.int64) for x in leaves))
@@ -85,15 +89,15 @@ def _fitted(table: Array, leaves: Sequence[Form], slopes: Sequence[float]) -> li
             if not -(2**31) <= sums.min() + addend <= sums.max() + addend < 2**31:
                 break
             if addend <= (most - sums).min():
-                return [shift, addend, *factors]
+                low = y.min() if sums.min() + addend >> shift < y.min() else -np.inf
+                high = y.max() if sums.max() + addend >> shift > y.max() else np.inf
+                return [shift, addend, *factors], (float(low), float(high))
         else:
             break
     return None
 
 
-def _on_line(
-    clamp: tuple[int, int], dtype: DType, shift: Tracer, addend: Tracer, *others: Tracer
-) -> Tracer:
+def _on_line(clamp: _Clamp, dtype: DType, shift: Tracer, addend: Tracer, *others: Tracer) -> Tracer:
     total, count = addend.value, len(others) // 2
     for factor, x in zip(others[:count], others[count:]):
         total += x.value.astype(I32) * factor.value
