@@ -58,14 +58,15 @@ def rescale(x: Value, significand: Operand, left: Operand, right: Operand) -> Va
     return shift_right(high, int(right))
 
 
-def stored(steps: Value, zero_point: Value | None, clamp: Sequence[float], dtype: DType) -> Value:
+def stored(steps: Value, zero_point: Value | None, clamp: Sequence[Operand], dtype: DType) -> Value:
     """clamp(steps + zero_point) in 8 bits, by way of the saturating packs that CPUs have."""
     bounds = np.iinfo(dtype)
     words = steps.clip(-(2**15), 2**15 - 1).astype(I16)
     words = words.intrinsic("sadd.sat", zero_point) if zero_point else words
     result = words.clip(bounds.min, bounds.max).astype(dtype)
-    result = result.at_least(clamp[0]) if clamp[0] > bounds.min else result
-    return result.at_most(clamp[1]) if clamp[1] < bounds.max else result
+    low, high = clamp
+    result = result.at_least(low) if isinstance(low, Value) or low > bounds.min else result
+    return result.at_most(high) if isinstance(high, Value) or high < bounds.max else result
 
 
 def round_half_away(x: Value) -> Value:

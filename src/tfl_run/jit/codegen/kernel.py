@@ -122,11 +122,11 @@ class Emitter(Function):
         self._scratch_bytes = start + size * dtype.itemsize
         return (Pointer(self, U8, "%scratch") + (start and self.size(start))).view(dtype)
 
-    def pasted(self, write: Callable[..., list[Value]], *given: Value | Pointer) -> list[Value]:
+    def pasted(self, write: Callable[..., list[Value]], *given: Any) -> list[Value]:
         """`write(*given)`, which writes no loop and takes no argument. Layers that share their
         function only find that out by writing it, so the longest parts are remembered."""
         start, self._known = len(self.lines), {}
-        key = fingerprint(write), self.target, start, *((x.dtype, x.name) for x in given)
+        key = fingerprint(write), self.target, start, _named(given)
         if (found := _pasted.get(key)) is None:
             results = [(x.dtype, x.lanes, x.name) for x in write(*given)]
             _pasted.add(key, found := (self.lines[start:], {**self.declarations}, results))
@@ -140,7 +140,7 @@ class Emitter(Function):
 
     def own_part(self, count: int, tasks: int) -> Iterator[Index]:
         """A loop over this task's share of `count` things."""
-        start, end = self.share(count, tasks, self.task)
+        start, end = self.share(self.size(count), tasks, self.task)
         return self.loop(end, start=start)
 
     def own_range(self, count: Value) -> tuple[Value, Value]:
@@ -150,6 +150,12 @@ class Emitter(Function):
 
     def launch(self, tasks: int = 1) -> Launch:
         return Launch(self.text(), self._given, tasks, self._scratch_bytes)
+
+
+def _named(x: Any) -> Hashable:
+    if isinstance(x, tuple | list):
+        return tuple(map(_named, x))
+    return (x.dtype, x.name) if isinstance(x, Value | Pointer) else x
 
 
 def pieces(count: int, size: int) -> int:

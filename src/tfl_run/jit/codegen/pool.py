@@ -1,6 +1,4 @@
-"""Pools, with code for their exact shapes."""
-
-import math
+"""Pools. Those of other shapes share their code."""
 
 from tfl_run.arithmetic.windows import Axis
 from tfl_run.jit.codegen import fixed_point
@@ -22,28 +20,32 @@ def launches(pool: Pool, machine: Machine) -> list[Launch]:
 
     code = Emitter(machine.target)
     source, to = code.buffer(Operand(0, x.dtype)), code.buffer(Operand(1, y.dtype))
-    for row in code.own_part(output_rows, tasks):
-        image = source + row // down.output_size * math.prod(x.shape[1:])
-        top, bottom = _inside(code, down, row % down.output_size)
-        for column in code.loop(across.output_size):
+    height, width, input_width, image_size = map(
+        code.size, (*y.shape[1:3], x.shape[2], x.size // x.shape[0])
+    )
+    step = depth if depth == lanes else code.size(depth)
+    for row in map(code.index, code.own_part(output_rows, tasks)):
+        image = source + row // height * image_size
+        top, bottom = _inside(code, down, row % height)
+        for column in code.loop(width):
             left, right = _inside(code, across, column)
-            for channel in code.cover(depth, lanes):
+            for channel in code.cover(step, lanes):
                 total = [code.constant(pool.low if is_max else 0, dtype, lanes)]
                 for i in code.loop(bottom, total, top):
                     for j in code.loop(right, total, left):
-                        at = (i * across.input_size + j) * depth + channel
+                        at = (i * input_width + j) * step + channel
                         value = (image + at).load(lanes).astype(dtype)
                         total[0] = total[0].at_least(value) if is_max else total[0] + value
                 result = total[0] if is_max else _average(total[0], (bottom - top) * (right - left))
-                at = (row * across.output_size + column) * depth + channel
+                at = (row * width + column) * step + channel
                 (to + at).store(result.clip(pool.low, pool.high).astype(y.dtype))
     return [code.launch(tasks)]
 
 
 def _inside(code: Emitter, axis: Axis, window: Index) -> tuple[Value, Value]:
     """`Axis.inside` for one window. No window lies wholly in the padding."""
-    start = code.index(window * axis.stride - axis.before)
-    return start.at_least(0), (start + axis.taps).at_most(axis.input_size)
+    start = code.size(axis.stride) * window - code.size(axis.before)
+    return start.at_least(0), (start + code.size(axis.taps)).at_most(code.size(axis.input_size))
 
 
 def _average(total: Value, count: Value) -> Value:

@@ -1,4 +1,4 @@
-"""Bilinear resizing, with code for exact shapes."""
+"""Bilinear resizing."""
 
 from typing import Any
 
@@ -25,12 +25,14 @@ def launches(resize: ResizeBilinear, machine: Machine) -> list[Launch]:
     down, across = (
         code.buffer(np.stack(a[2:], 1).astype(dtype)) for a in (resize.rows, resize.columns)
     )
-    for line in code.own_part(batch * height, tasks):
-        image, row = source + line // height * (x.size // batch), line % height
+    lines, pixels, image_size = map(code.size, (height, width, x.size // batch))
+    step = depth if depth == lanes else code.size(depth)
+    for line in map(code.index, code.own_part(batch * height, tasks)):
+        image, row = source + line // lines * image_size, line % lines
         starts = [
             (image + (rows + (2 * row + i)).load(), (down + (2 * row + i)).load()) for i in range(2)
         ]
-        for column in code.loop(width):
+        for column in code.loop(pixels):
             corners = [
                 (
                     start + (columns + (2 * column + j)).load(),
@@ -40,7 +42,7 @@ def launches(resize: ResizeBilinear, machine: Machine) -> list[Launch]:
                 for j in range(2)
                 for start, vertical in starts
             ]
-            for at in code.cover(depth, lanes):
+            for at in code.cover(step, lanes):
                 total: Any = None
                 for start, v, h in corners:
                     value = (start + at).load(lanes).astype(dtype)
@@ -55,5 +57,5 @@ def launches(resize: ResizeBilinear, machine: Machine) -> list[Launch]:
                         if x.dtype == U8
                         else fixed_point.round_half_away(total)
                     )
-                (to + ((line * width + column) * depth + at)).store(total.astype(x.dtype))
+                (to + ((line * pixels + column) * step + at)).store(total.astype(x.dtype))
     return [code.launch(tasks)]

@@ -117,10 +117,10 @@ def _can_be_table(form: Map) -> bool:
 def _expression(form: Map, machine: Machine) -> Expression | None:
     """None if the function cannot write its own code."""
     key = fingerprint(form.function), form.dtype, *[operand.dtype for operand in form.operands]
-    expression: Any = machine.memo.get(key, False)
+    expression = machine.memo.get(key, False)
     if expression is False:
         machine.memo.add(key, expression := _tried(form, machine))
-    return expression
+    return expression if isinstance(expression, Expression) else None
 
 
 def _is_long(expression: Expression | None) -> bool:

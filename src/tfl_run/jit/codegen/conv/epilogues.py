@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from itertools import product
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -33,9 +33,8 @@ class Epilogue(NamedTuple):
         (_, fields, lanes), r, scale = self.constants.shape, self.requantization, self.scale
         code, vectors = sums[0].code, len(sums) // tile
         assert isinstance(code, Emitter)
-        narrowing = r and ((r.low, r.high), r.dtype)
 
-        def write(constants: Pointer, zero_point: Value, *sums: Value) -> list[Value]:
+        def write(constants: Pointer, sums: Sequence[Value], *narrowing: Any) -> list[Value]:
             def scaled(vector: int) -> list[Value]:
                 @cache
                 def field(number: int, dtype: DType = I32) -> Value:
@@ -51,10 +50,14 @@ class Epilogue(NamedTuple):
             pairs = (
                 Value.joined(*each[v : v + 2]) for each in pixels for v in range(0, vectors, 2)
             )
-            return [fixed_point.stored(pair, zero_point, *narrowing) for pair in pairs]
+            return [fixed_point.stored(pair, *narrowing) for pair in pairs]
 
-        zero_point = code.size(r.zero_point).astype(I16) if r else code.index(0)
-        values = code.pasted(write, constants, zero_point, *sums)
+        narrowing: Any = ()
+        if r:  # a bound that the type has anyway costs no instruction
+            ends = zip((r.low, r.high), (np.iinfo(r.dtype).min, np.iinfo(r.dtype).max))
+            clamp = [end if n == end else code.size(n).astype(r.dtype) for n, end in ends]
+            narrowing = code.size(r.zero_point).astype(I16), clamp, r.dtype
+        values = code.pasted(write, constants, sums, *narrowing)
         firsts = range(0, vectors * lanes, values[0].lanes)
         for (pixel, first), value in zip(product(range(tile), firsts), values):
             yield pixel, first, value.spread(min(value.lanes, width - first))
