@@ -21,9 +21,7 @@ from tfl_run.jit.codegen.target import Target
 _LATENCY = 8  # independent sums that it takes to keep the multipliers busy
 _NEAR_BYTES, _FAR_LOAD = 32 << 10, 3  # beyond the first cache, a load costs as many products
 _BROADCAST = 1.6  # what loading a float into all lanes costs with AVX2, in products
-_MOST_POINTERS = (
-    8  # a taller tile has its pixels' distance in its code, which saves their registers
-)
+_MOST_PIXELS = 8  # in a tile; each takes a register for its address
 _FEW_PIXELS = 4  # up to here, fetching the weights takes longer than widening them
 
 
@@ -75,7 +73,8 @@ class Accumulation:
         def cost(tile: tuple[int, int]) -> float:
             return pieces(row, tile[0]) * pieces(vectors, tile[1]) * self._cost(*tile)
 
-        tiles = [(p, v) for p in range(1, min(row, 12) + 1) for v in range(1, min(vectors, 8) + 1)]
+        tallest = min(row, _MOST_PIXELS)
+        tiles = [(p, v) for p in range(1, tallest + 1) for v in range(1, min(vectors, 8) + 1)]
         return min((tile for tile in tiles if self._fits(*tile)), key=cost)
 
     def _row_length(self) -> int:
@@ -184,11 +183,12 @@ class Accumulation:
         """Add the products of one run of neighbouring values, for each pixel."""
         lanes, unit = self.target.lanes, self.unit
         steps = pieces(self._runs()[1], unit)
-        unrolled = steps if steps in (3, 5) else next(n for n in (2, 3, 1) if steps % n == 0)
+        # With a single vector of channels, LLVM would spill a sum between two steps.
+        unrolled = next(n for n in (2, 3, 1) if steps % n == 0) if vectors > 1 else 1
+        unrolled = steps if steps in (3, 5) else unrolled
         pixels = len(sums) // vectors
         # Were these multiples of one argument, LLVM would work each out again at every step.
-        size = code.size if pixels <= _MOST_POINTERS else int
-        rows = [x + size(pixel_stride * pixel) if pixel else x for pixel in range(pixels)]
+        rows = [x + code.size(pixel_stride * pixel) if pixel else x for pixel in range(pixels)]
         for step in code.loop(code.size(steps) if steps > unrolled else steps, sums, step=unrolled):
             factors = weights + step * (vectors * lanes * unit)
             for i in range(unrolled):

@@ -154,5 +154,5 @@ class InputPacking:
         if count := pixels * self.width:
             lanes = lanes_for(self.width if pixels < 8 else count, _COPY_WIDTH)
             zeros = code.size(self.zero).astype(self.dtype).spread(lanes)
-            for at in code.cover(count if pixels == 1 else code.size(count), lanes):
+            for at in code.cover(count if count == lanes else code.size(count), lanes):
                 (to + at).store(zeros)
