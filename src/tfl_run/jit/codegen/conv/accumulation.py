@@ -20,7 +20,6 @@ from tfl_run.jit.codegen.target import Target
 
 _LATENCY = 8  # independent sums that it takes to keep the multipliers busy
 _NEAR_BYTES, _FAR_LOAD = 32 << 10, 3  # beyond the first cache, a load costs as many products
-_BROADCAST = 1.6  # what loading a float into all lanes costs with AVX2, in products
 _MOST_PIXELS = 8  # in a tile; each takes a register for its address
 _FEW_PIXELS = 4  # up to here, fetching the weights takes longer than widening them
 
@@ -86,8 +85,7 @@ class Accumulation:
         return pixels * vectors + spare <= self.target.registers and pixels * vectors <= 24
 
     def _cost(self, pixels: int, vectors: int) -> float:
-        is_avx2_float = self.dtype == F32 and self.target.lanes == 8
-        loads = pixels * (_BROADCAST if is_avx2_float else 1) + vectors
+        loads = pixels + vectors
         panel_bytes = self.layer.depth * self.dtype.itemsize * vectors * self.target.lanes
         fetches = vectors * (_FAR_LOAD if panel_bytes > _NEAR_BYTES else 1)
         busy = max(pixels * vectors, loads, fetches, 0 if self.dtype == I16 else _LATENCY)
@@ -185,7 +183,7 @@ class Accumulation:
         steps = pieces(self._runs()[1], unit)
         # With a single vector of channels, LLVM would spill a sum between two steps.
         unrolled = next(n for n in (2, 3, 1) if steps % n == 0) if vectors > 1 else 1
-        unrolled = steps if steps in (3, 5) else unrolled
+        unrolled = steps if steps == 3 else unrolled
         pixels = len(sums) // vectors
         # Were these multiples of one argument, LLVM would work each out again at every step.
         rows = [x + code.size(pixel_stride * pixel) if pixel else x for pixel in range(pixels)]
