@@ -128,11 +128,15 @@ def test_any_angle_keeps_its_digits_in_native_code(name):
     assert np.array_equal(np.signbit(y[x == 0]), np.signbit(expected[x == 0]))
 
 
-def test_tanh_keeps_its_digits():
+@pytest.mark.parametrize("target", variants(), ids=lambda target: target.name)
+@pytest.mark.parametrize(
+    ("name", "function"), [("TANH", np.tanh), ("ELU", lambda x: np.expm1(x, x, where=x < 0))]
+)
+def test_curves_keep_their_digits(name, function, target):
     sizes = np.concatenate([np.geomspace(1e-30, 1e30, 20_001), np.linspace(0, 12, 20_001)])
     x = np.concatenate([SPECIAL, sizes, -sizes], dtype=np.float32)
-    ((y,),) = run(one_op("TANH", [fed(x)], [out(FLOAT32)]), "jit")
-    np.testing.assert_allclose(y, np.tanh(x.astype(np.float64)), rtol=2.5e-7, atol=1e-44)
+    ((y,),) = run(one_op(name, [fed(x)], [out(FLOAT32)]), jit(target))
+    np.testing.assert_allclose(y, function(x.astype(np.float64)), rtol=2.5e-7, atol=1e-44)
 
 
 @pytest.mark.parametrize("target", variants(), ids=lambda target: target.name)

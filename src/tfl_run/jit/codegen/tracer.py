@@ -15,6 +15,9 @@ from tfl_run.jit.codegen.kernel import Emitter, require
 class Tracer(np.lib.mixins.NDArrayOperatorsMixin):
     """Whatever it cannot do as NumPy would, it refuses with `Unsupported`."""
 
+    is_negative = False
+    """Whether it is known to be at most 0."""
+
     def __init__(self, value: Value) -> None:
         self.value = value
         self.factors: list[Value] | None = None
@@ -51,10 +54,12 @@ class Tracer(np.lib.mixins.NDArrayOperatorsMixin):
         if is_loose and name == "add" and isinstance(first, Tracer) and first.factors:
             result = first.factors[0].intrinsic("fmuladd", first.factors[1], values[1])
         else:
+            name = "negative_expm1" if name == "expm1" and first.is_negative else name
             result = _applied(name, values, [not isinstance(x, Tracer) for x in inputs])
         element = out[0] if out else Tracer(result)
         element.value = result.astype(element.dtype)
         element.factors = values if is_loose and name == "multiply" else None
+        element.is_negative = name == "minimum" and _is(values[1], 0)
         return element
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, keywords: Any) -> Any:
@@ -105,6 +110,8 @@ def _applied(name: str, values: list[Value], are_constant: list[bool]) -> Any:
     if name in _OF_NUMBERS:
         return _OF_NUMBERS[name](*values)
     if name in _EXTREMES:
+        if name[0] + kind == "mf" and _is(b, -np.inf if "max" in name else np.inf):
+            return a
         result = a.at_least(b) if "max" in name else a.at_most(b)
         if kind != "f" or (are_constant[1] and name[0] != "f"):
             return result
@@ -116,9 +123,13 @@ def _applied(name: str, values: list[Value], are_constant: list[bool]) -> Any:
         return _OF_FLOATS[name](*values)
     if name in ("floor", "ceil", "trunc", "rint"):
         return getattr(vecmath, name)(a) if a.code.target.is_bare else a.intrinsic(name)
-    require(name in ("exp", "expm1", "tanh", "log", "power", "sin", "cos") and a.dtype == F32)
+    require(name in _APPROXIMATE and a.dtype == F32)
     a.code.is_approximate = True
     return getattr(vecmath, name)(*values)
+
+
+def _is(x: Value, number: float) -> bool:
+    return x.name == x.like(number).name
 
 
 def _sign(x: Value) -> Value:
@@ -148,6 +159,7 @@ def _negated(x: Value) -> Value:
 
 
 _Table = dict[str, Callable[..., Any]]
+_APPROXIMATE = ("exp", "expm1", "negative_expm1", "tanh", "log", "power", "sin", "cos")
 _EXTREMES = ("maximum", "minimum", "fmax", "fmin")
 _BITWISE: _Table = {
     "bitwise_and": operator.and_,

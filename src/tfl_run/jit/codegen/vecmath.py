@@ -8,7 +8,7 @@ from tfl_run.jit.codegen.ir import F32, F64, I32, I64, Value
 
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest whole number in the low bits
 _WIDE_ROUNDER = 1.5 * 2**52
-_LN2_HEAD = 355 / 512  # so short that its multiples are exact
+_LN2 = 355 / 512, math.log(2) - 355 / 512  # the first is so short that its multiples are exact
 _LOWEST, _HIGHEST = -86.6, 89.0  # of exponents: about ln(2**-125), and past the largest float
 # Fitted to exp(r) on |r| <= ln(2) / 2, with a relative error below 1e-7.
 _EXP = (1, 0.999999707, 0.499991495, 0.166676362, 0.0418979303, 0.00829031464)
@@ -21,32 +21,38 @@ _PIECES = [(_TWO_OVER_PI >> 196 - bits) % 2**28 / 2**bits for bits in range(28, 
 
 def exp(x: Value) -> Any:
     """Within about 2e-7 of its value, and 0 for the smallest floats."""
-    r, half_power = _reduced(x.at_most(_HIGHEST))
+    r, half_power = _reduced(x.at_most(_HIGHEST), _LN2)
     doubled = _polynomial(r, [2 * c for c in _EXP])
     return x.like(0).where(x < _LOWEST, doubled * half_power)
 
 
 def expm1(x: Value) -> Any:
-    return _half_expm1(x.clip(_LOWEST, _HIGHEST)) * 2
+    return _half_expm1(x.at_most(_HIGHEST), is_negative=False) * 2
+
+
+def negative_expm1(x: Value) -> Any:
+    return _half_expm1(x, is_negative=True) * 2
 
 
 def tanh(x: Value) -> Any:
-    half = _half_expm1((x.intrinsic("fabs") * -2).at_least(_LOWEST))
+    half = _half_expm1(x.intrinsic("fabs") * -2, is_negative=True)
     return (half / (half + 1)).intrinsic("copysign", x)
 
 
-def _half_expm1(x: Value) -> Any:
-    r, half_power = _reduced(x)
+def _half_expm1(x: Value, is_negative: bool) -> Any:
+    """Beside the -1, a small power needs few digits, so ln 2 can be taken in one part."""
+    r, half_power = _reduced(x.at_least(_LOWEST), [math.log(2)] if is_negative else _LN2)
     return (_polynomial(r, _EXPM1) * r).intrinsic("fmuladd", half_power, half_power - 0.5)
 
 
-def _reduced(x: Value) -> tuple[Value, Value]:
+def _reduced(x: Value, ln2: Sequence[float]) -> tuple[Value, Value]:
     """With x = n ln 2 + r and |r| <= ln(2) / 2: r, and 2**(n - 1), since 2**128 is no float.
     They mean nothing for an x beyond the lowest and the highest exponent."""
     lifted = x.intrinsic("fmuladd", 1 / math.log(2), _ROUNDER + 126)
     n = lifted - (_ROUNDER + 126)
-    r = n.intrinsic("fmuladd", _LN2_HEAD - math.log(2), n.intrinsic("fmuladd", -_LN2_HEAD, x))
-    return r, (lifted.view(I32) << 23).view(F32)
+    for part in ln2:
+        x = n.intrinsic("fmuladd", -part, x)
+    return x, (lifted.view(I32) << 23).view(F32)
 
 
 def log(x: Value) -> Any:
