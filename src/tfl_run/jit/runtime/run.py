@@ -33,6 +33,9 @@ from tfl_run.limits import Limits
 
 _LARGEST_OWN_ARENA = 128 << 10  # a larger one is borrowed from those that all plans share
 _MOST_BOUND = 64 << 20  # bytes; moving to bound buffers holds each array twice for a moment
+# A bound buffer often follows the caller's array in memory, a whole number of pages and a few bytes
+# on. At that distance a copy takes nine times as long on AMD's CPUs.
+_SKEW = 2048
 contiguous = np.ascontiguousarray  # tests put guard pages around this, and around `new_arrays`
 
 
@@ -143,7 +146,8 @@ class LoadedExecutable:
         for side, arrays in (executable.inputs, frame.inputs), (executable.outputs, frame.outputs):
             for n, each in enumerate(side):
                 if each.slot != FRAME:
-                    arrays[n] = np.ndarray(each.shape, each.dtype, alignment.allocate(_bytes(each)))
+                    block = alignment.allocate(_bytes(each) + _SKEW)
+                    arrays[n] = np.ndarray(each.shape, each.dtype, block, _SKEW)
                     frame.table[each.slot] = address_of(arrays[n])
         run: Any = partial(self._drive, frame)
         if self._is_one_call:
