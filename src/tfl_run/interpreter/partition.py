@@ -95,7 +95,8 @@ def _is_worth_a_call(steps: Sequence[Step]) -> bool:
     working = [step for step in steps if not _only_views(step)]
     if len(working) != 1 or not working[0].forms:
         return bool(working)
-    return any(form.size > 1 or form.dtype.kind == "f" for form in in_order(working[0].forms))
+    forms = in_order(working[0].forms)
+    return any(form.size > 1 or (form.operands and form.dtype.kind == "f") for form in forms)
 
 
 def _only_views(step: Step) -> bool:
