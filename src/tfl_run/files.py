@@ -1,6 +1,7 @@
 """Write a file whole or not at all."""
 
 import os
+import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -9,7 +10,7 @@ from typing import IO
 
 from tfl_run.errors import InvalidInput
 
-PARTIAL = r"(?s)\..*\.[0-9a-f]{8}\.partial"
+PARTIAL = re.compile(r"\..*\.[0-9a-f]{8}\.partial", re.DOTALL)
 """The name of a file while it is written. Only a process that is killed leaves one behind."""
 
 

@@ -1,10 +1,12 @@
 """Ceilings on what an untrusted model may ask for."""
 
+from dataclasses import dataclass
+
 from tfl_run.errors import LimitExceeded
-from tfl_run.records import ValueRecord
 
 
-class Limits(ValueRecord):
+@dataclass(frozen=True, kw_only=True)
+class Limits:
     """Each default is well above what real models need."""
 
     tensor_bytes: int = 2**31

@@ -126,8 +126,7 @@ class Program:
         shapes, has_bad_value = (*map(shape_of, inputs),), False
         donated = tuple(range(len(inputs))) if overwrite and not observers else ()
         try:
-            may_be_whole = self.backend.fallback and not observers
-            if may_be_whole and (whole := self.whole(subgraph, shapes, donated)):
+            if not observers and (whole := self.whole(subgraph, shapes, donated)):
                 try:
                     if result := whole.run(inputs, state):
                         return result

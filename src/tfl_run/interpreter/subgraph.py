@@ -231,8 +231,7 @@ class Plan:
         finally:
             if call.holds_blas:
                 blas.release(call)
-            if observers:
-                call.observed.clear()  # it refers back to the call
+            call.observed.clear()  # it refers back to the call
 
     @cached_property
     def _on_fallback(self) -> Executor:

@@ -188,7 +188,7 @@ def _replaceable_files(folder: Path) -> list[Path]:
     if not folder.is_dir():
         raise InvalidInput(f"{folder} is a file; a dump needs a new or empty folder")
     present = {path.name for path in folder.iterdir()}
-    ours = {name for name in present if re.fullmatch(PARTIAL, name)}
+    ours = set(filter(PARTIAL.fullmatch, present))
     with suppress(InvalidInput):
         manifest = _manifest(folder)
         ours |= {MANIFEST, *(entry["file"] for key in _LISTS for entry in manifest[key])}

@@ -3,10 +3,10 @@
 import math
 import os
 import re
+import shutil
 import sys
 import textwrap
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 import click
@@ -86,11 +86,7 @@ def wipe() -> None:
 
 def width() -> int:
     """The terminal's, or 80 for a pipe. COLUMNS overrides both."""
-    given = os.environ.get("COLUMNS", "")  # as `shutil` has it, which is slow to import
-    columns = int(given) if given.isdecimal() else 0
-    with suppress(OSError):
-        columns = columns or os.get_terminal_size(1).columns
-    return max(columns or 80, 40)
+    return max(shutil.get_terminal_size((80, 24)).columns, 40)
 
 
 def shorten(name: str, room: int) -> str:
